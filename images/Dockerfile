@@ -1,0 +1,64 @@
+# Every variant is built from this file. `torchkiln build` supplies the context and the arguments,
+# from matrix.yaml and recipes/. It keeps to what BuildKit 0.8 and Podman 4.3 both understand.
+#
+# The secrets `network` and `ca` carry the host's proxy, mirrors and CA bundle. Scripts are
+# bind-mounted, so that they leave no layer and a change redoes only the steps from theirs on.
+ARG BASE_IMAGE
+FROM ${BASE_IMAGE} AS image
+USER root
+
+ARG GCC
+RUN --mount=type=bind,source=scripts/install-debian.sh,target=/tmp/build/install-debian.sh \
+    --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
+    --mount=type=bind,source=debian-packages.txt,target=/tmp/build/debian-packages.txt \
+    --mount=type=secret,id=network --mount=type=secret,id=ca \
+    bash /tmp/build/install-debian.sh
+
+# Under Apptainer and Pyxis, ENV beats a user's `export`: it holds only what nobody wants changed.
+# /usr/local/nvidia is where GKE mounts the driver.
+ENV PATH=/opt/python/bin:/usr/local/cuda/bin:/usr/local/nvidia/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+ENV CUDA_HOME=/usr/local/cuda
+
+# One layer, so that what is trimmed or linked is never stored twice.
+RUN --mount=type=bind,source=scripts/stack,target=/tmp/build/stack \
+    --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
+    --mount=type=bind,source=python.tar,target=/tmp/build/python.tar \
+    --mount=type=bind,source=tools.tar,target=/tmp/build/tools.tar \
+    --mount=type=bind,source=locks,target=/tmp/build/locks \
+    --mount=type=secret,id=network --mount=type=secret,id=ca \
+    bash /tmp/build/stack/install.sh
+
+# Enroot's default capability leaves libcuda out. Any driver of the same CUDA major will do.
+# NVIDIA_VISIBLE_DEVICES stays unset: where `nvidia` is the default runtime, `all` would hand every
+# GPU to a pod that asked for none, and under Pyxis any value would override the job's own.
+ARG CUDA_MAJOR
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV NVIDIA_REQUIRE_CUDA="cuda>=${CUDA_MAJOR}.0"
+
+ARG BASE_ENV_NAMES
+RUN --mount=type=bind,source=scripts/install-core.sh,target=/tmp/build/install-core.sh \
+    --mount=type=bind,source=files,target=/tmp/build/files \
+    --mount=type=bind,source=variant.json,target=/tmp/build/variant.json \
+    --mount=type=bind,source=torchkiln_core,target=/tmp/build/torchkiln_core \
+    bash /tmp/build/install-core.sh \
+    && torchkiln seal PATH CUDA_HOME NVIDIA_DRIVER_CAPABILITIES NVIDIA_REQUIRE_CUDA ${BASE_ENV_NAMES}
+
+ARG VARIANT
+ARG TORCHKILN_VERSION
+ARG TORCH
+ARG TRITON
+ARG PYTHON
+ARG CUDA
+LABEL org.opencontainers.image.title="torchkiln" \
+      org.opencontainers.image.description="torch ${TORCH} for CUDA ${CUDA}, with all that torch.compile needs" \
+      org.opencontainers.image.version="${TORCH}-${VARIANT}" \
+      org.opencontainers.image.licenses="MIT AND BSD-3-Clause AND LicenseRef-NVIDIA-CUDA-EULA AND LicenseRef-Debian" \
+      torchkiln.variant="${VARIANT}" \
+      torchkiln.version="${TORCHKILN_VERSION}" \
+      torchkiln.torch="${TORCH}" \
+      torchkiln.triton="${TRITON}" \
+      torchkiln.python="${PYTHON}" \
+      torchkiln.cuda="${CUDA}"
+
+VOLUME /cache
+CMD ["bash"]

@@ -1,0 +1,33 @@
+#!/bin/bash
+# Install Python and the locked wheels, lay out CUDA, and compile the bytecode.
+set -euo pipefail
+umask 022
+here=/tmp/build/stack
+# shellcheck source=images/scripts/use-host-network.sh
+source /tmp/build/use-host-network.sh
+export PYTHONDONTWRITEBYTECODE=1
+
+echo "==> installing Python and the wheels"
+mkdir -p /opt/python /opt/torchkiln/locks /tmp/tools
+tar -xf /tmp/build/python.tar -C /opt/python
+tar -xf /tmp/build/tools.tar -C /tmp/tools
+UV_HTTP_TIMEOUT=300 /tmp/tools/bin/uv pip install --python /opt/python/bin/python --no-config \
+    --cache-dir /tmp/tools/cache --no-deps --require-hashes -r /tmp/build/locks/wheels.lock
+rm -rf /tmp/tools /opt/python/.lock
+install -m 644 /tmp/build/locks/{conda,wheels}.lock /opt/torchkiln/locks
+
+echo "==> laying out /usr/local/cuda"
+python "$here/trim.py"
+python "$here/link_cuda.py"
+bash "$here/build-libcuda-stub.sh"
+printf '%s\n' /usr/local/cuda/lib64 /usr/local/nvidia/lib64 > /etc/ld.so.conf.d/cuda.conf
+ldconfig
+rm -f /var/cache/ldconfig/*
+# Remote ranks and batch jobs may start with PATH=/usr/bin:/bin.
+ln -sfn /opt/python/bin/ninja /usr/bin/ninja
+ln -sfn /opt/python/bin/{python,python3,pip,torchrun} /usr/local/bin/
+python "$here/pin_stack.py"
+
+echo "==> compiling the bytecode"
+install -m 644 "$here/precompile.py" /opt/torchkiln/
+python /opt/torchkiln/precompile.py /opt/python/lib/python3.*[0-9]/

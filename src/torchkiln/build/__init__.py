@@ -1,0 +1,1 @@
+"""From a variant to locks, an image and a SIF."""

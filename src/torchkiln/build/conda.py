@@ -1,0 +1,126 @@
+"""conda-forge packages without a conda install: solve, and unpack into a tar file."""
+
+import asyncio
+import hashlib
+import re
+import tarfile
+from collections.abc import Coroutine, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import rattler
+from rattler import exceptions
+from rattler.package import BuildString
+
+from torchkiln import paths
+from torchkiln.build import network
+from torchkiln.process import failure
+from torchkiln_core.errors import KilnError, say
+from torchkiln_core.files import staged
+
+T = TypeVar("T")
+
+_LINE = re.compile(
+    r"(linux-64|noarch)/((\S+)-(\S+)-(\S+?)\.(?:conda|tar\.bz2)) sha256:([0-9a-f]{64})"
+)
+_ERRORS = (
+    exceptions.FetchRepoDataError,
+    exceptions.GatewayError,
+    exceptions.InstallerError,
+    exceptions.InvalidChannelError,
+    exceptions.InvalidUrlError,
+    exceptions.IoError,
+    exceptions.SolverError,
+)
+# The oldest hosts that an image must run on; its glibc is its own.
+_VIRTUAL = {"__unix": "0", "__linux": "4.18", "__glibc": "2.31"}
+
+
+def _channel() -> rattler.Channel:
+    alias = network.conda_alias()
+    config = rattler.ChannelConfig(alias.rstrip("/") + "/") if alias else rattler.ChannelConfig()
+    return rattler.Channel("conda-forge", config)
+
+
+def _wait(doing: str, work: Coroutine[Any, Any, T]) -> T:
+    try:
+        return asyncio.run(work)
+    except _ERRORS as error:
+        raise failure(doing, str(error)) from None
+
+
+def _records(pins: str) -> list[rattler.RepoDataRecord]:
+    base = _channel().base_url
+    records = []
+    for line in pins.splitlines():
+        if not (match := _LINE.fullmatch(line.strip())):
+            raise KilnError(
+                f"a conda lock has a damaged line: {line!r}", "Delete it, and run `torchkiln lock`."
+            )
+        subdir, file, name, version, build, sha256 = match.groups()
+        package = rattler.PackageRecord(
+            name, version, BuildString(build), 0, subdir, sha256=bytes.fromhex(sha256)
+        )
+        records.append(rattler.RepoDataRecord(package, file, f"{base}{subdir}/{file}", base))
+    return records
+
+
+def solve(specs: Sequence[str], keep: str = "") -> str:
+    """Pins for `specs`, a package a line. Those in `keep` stay wherever they still fit."""
+    gateway = rattler.Gateway(paths.download_cache() / "repodata")
+    channel = _channel()
+    virtual = [
+        rattler.GenericVirtualPackage(rattler.PackageName(n), rattler.Version(v), BuildString("0"))
+        for n, v in _VIRTUAL.items()
+    ]
+
+    async def work() -> list[rattler.RepoDataRecord]:
+        old = {record.file_name: record.name for record in _records(keep)}
+        known = await gateway.query([channel], ["linux-64", "noarch"], old.values(), False)
+        return await rattler.solve(
+            [channel],
+            specs,
+            gateway,
+            platforms=["linux-64", "noarch"],
+            locked_packages=[r for part in known for r in part if r.file_name in old],
+            virtual_packages=virtual,
+        )
+
+    records = sorted(_wait(f"solving {', '.join(specs)}", work()), key=lambda r: r.file_name)
+    return "".join(f"{r.subdir}/{r.file_name} sha256:{(r.sha256 or b'').hex()}\n" for r in records)
+
+
+def install(pins: str, folder: Path, prefix: str | None = None) -> None:
+    """Unpack `pins` into `folder`, hashes checked, as if it were at `prefix`."""
+    work = rattler.install(
+        _records(pins),
+        folder,
+        cache_dir=paths.download_cache() / "packages",
+        alternative_target_prefix=prefix,
+        execute_link_scripts=False,
+        show_progress=False,
+    )
+    _wait("installing conda-forge packages", work)
+
+
+def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    if member.name.startswith(("./conda-meta", "./CACHEDIR.TAG")):  # names the mirror and this host
+        return None
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    member.mtime = 0
+    member.mode = 0o755 if member.mode & 0o100 else 0o644  # whatever the umask
+    return member
+
+
+def archive(pins: str, prefix: str) -> Path:
+    """A tar file of the environment, to unpack at `prefix`; made once for each set of pins."""
+    key = hashlib.sha256(f"{prefix}\n{pins}".encode()).hexdigest()[:32]
+    path = paths.download_cache() / "environments" / f"{key}.tar"
+    if not path.exists():
+        say(f"fetching {len(pins.splitlines())} conda-forge packages for {prefix}")
+        with staged(path) as new:
+            install(pins, new.parent / "environment", prefix)
+            with tarfile.open(new, "w") as tar:
+                tar.add(new.parent / "environment", ".", filter=_anonymous)
+    return path

@@ -1,0 +1,109 @@
+"""Build a variant's image from the one Dockerfile."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from torchkiln import __version__, paths, process
+from torchkiln.build import conda, network
+from torchkiln.build.base import ensure_base
+from torchkiln.build.lockfile import conda_lock, tools_lock, wheels_lock
+from torchkiln.engines import Oci
+from torchkiln.matrix import Variant
+from torchkiln_core import layout
+from torchkiln_core.errors import KilnError, say
+
+_TAG = re.compile(r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?", re.ASCII)
+_NO_BYTECODE = shutil.ignore_patterns("__pycache__")
+
+
+def _link_or_copy(source: Path, destination: Path) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copyfile(source, destination)
+
+
+def _fill_context(context: Path, variant: Variant, pins: Mapping[str, str]) -> None:
+    shutil.copytree(paths.IMAGES, context, ignore=_NO_BYTECODE)
+    shutil.copytree(paths.CORE, context / "torchkiln_core", ignore=_NO_BYTECODE)
+    (context / "locks").mkdir()
+    for name, text in pins.items():
+        (context / "locks" / f"{name}.lock").write_text(text)
+    (context / "variant.json").write_text(json.dumps(variant.describe(), indent=1))
+    _link_or_copy(conda.archive(pins["conda"], layout.PYTHON), context / "python.tar")
+    _link_or_copy(conda.archive(pins["tools"], "/tmp/tools"), context / "tools.tar")
+
+
+def _show_progress(line: str) -> None:
+    """Pass on the build scripts' own `==> step` lines, and the engine's last step."""
+    if step := re.match(r"(?:#\d+ [\d.]+ )?==> (.*)", line):
+        say(f"  {step[1]}")
+    elif line.endswith("exporting layers"):
+        say("  writing the layers")
+
+
+def _build(
+    engine: Oci,
+    variant: Variant,
+    pins: Mapping[str, str],
+    arguments: Mapping[str, str],
+    flags: Sequence[str],
+) -> None:
+    with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
+        context = Path(folder, "context")
+        _fill_context(context, variant, pins)
+        secrets = network.write_secrets(Path(folder), variant.stack.debian)
+        command = [
+            *engine.build_command(),
+            "--network=host",  # a site's proxy may listen on loopback
+            *(f"--secret=id={name},src={path}" for name, path in secrets.items()),
+            *(f"--build-arg={name}={value}" for name, value in arguments.items()),
+            *flags,
+            str(context),
+        ]
+        env = os.environ | {"DOCKER_BUILDKIT": "1"}
+        process.run(command, f"building {variant.name}", env=env, on_line=_show_progress)
+
+
+def build_image(
+    engine: Oci,
+    variant: Variant,
+    *,
+    tag: str | None = None,
+    base: str | None = None,
+    no_cache: bool = False,
+) -> str:
+    """Build and tag the image, and return its first tag."""
+    if tag is not None and not _TAG.fullmatch(tag):
+        raise KilnError(f"{tag!r} can't be an image's tag", "Use the form name:tag, in lower case.")
+    started = time.monotonic()
+    stack = variant.stack
+    locks = (wheels_lock(variant), conda_lock(variant), tools_lock(variant))
+    pins = {lock.name: lock.read() for lock in locks}
+    engine.build_command()  # a client that can't build is reported before any download
+    base = ensure_base(engine, stack.debian, base, fresh=no_cache)
+    arguments = {
+        "BASE_IMAGE": base,
+        "BASE_ENV_NAMES": " ".join(engine.image_env(base)),
+        "VARIANT": variant.name,
+        "TORCHKILN_VERSION": __version__,
+        "TORCH": stack.torch,
+        "TRITON": stack.triton,
+        "PYTHON": stack.python,
+        "CUDA": stack.cuda,
+        "CUDA_MAJOR": stack.cuda.split(".")[0],
+        "GCC": stack.gcc,
+    }
+    tags = (tag,) if tag else variant.tags
+    flags = [f"--tag={each}" for each in tags] + (["--no-cache"] if no_cache else [])
+    say(f"building {tags[0]} with {engine.name}")
+    _build(engine, variant, pins, arguments, flags)
+    size = engine.require(tags[0])["Size"] / 1e9
+    say(f"built {', '.join(tags)}: {size:.2f} GB, {time.monotonic() - started:.0f} s")
+    return tags[0]

@@ -1,0 +1,93 @@
+"""The host's proxy, CA bundle and mirrors, for downloads here and inside a build."""
+
+import ast
+import os
+import shlex
+import ssl
+import sys
+from pathlib import Path
+
+import yaml
+
+from torchkiln.process import ask
+from torchkiln_core.errors import KilnError
+
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy")
+
+
+def _first_set(*names: str) -> str | None:
+    return next((os.environ[name] for name in names if os.environ.get(name)), None)
+
+
+def ca_bundle() -> Path | None:
+    named = _first_set("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
+    if named and not Path(named).is_file():
+        raise KilnError(f"the CA bundle {named} does not exist", "Correct or unset SSL_CERT_FILE.")
+    found = named or ssl.get_default_verify_paths().cafile
+    return Path(found) if found else None
+
+
+def wheel_index() -> str | None:
+    if index := _first_set("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"):
+        return index
+    # This environment may have no pip; any pip reads the same files.
+    listing = ask(sys.executable, "-m", "pip", "config", "list") or ask("pip", "config", "list")
+    settings = dict(line.split("=", 1) for line in (listing or "").splitlines() if "=" in line)
+    value = settings.get("install.index-url") or settings.get("global.index-url")
+    return str(ast.literal_eval(value)) if value else None
+
+
+def conda_alias() -> str | None:
+    """The server that holds `conda-forge`, if it is not the usual one."""
+    if alias := _first_set("CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"):
+        return alias
+    try:
+        settings = yaml.safe_load(
+            Path(_first_set("CONDARC") or "~/.condarc").expanduser().read_text()
+        )
+        return str(settings["channel_alias"])
+    except (OSError, yaml.YAMLError, KeyError, TypeError):
+        return None
+
+
+def debian_sources(suite: str) -> list[str]:
+    """Lines for sources.list where the host names a mirror of Debian; otherwise none."""
+    listing = ask("apt-get", "indextargets", "--format", "$(LABEL) $(REPO_URI)") or ""
+    mirrors = {
+        label: uri
+        for label, _, uri in (line.partition(" ") for line in reversed(listing.splitlines()))
+        if uri.startswith(("http://", "https://")) and "backports" not in uri
+    }
+    main = _first_set("TORCHKILN_DEBIAN_MIRROR") or mirrors.get("Debian")
+    if not main:
+        return []
+    security = _first_set("TORCHKILN_DEBIAN_SECURITY_MIRROR") or mirrors.get("Debian-Security")
+    return [
+        f"deb {main} {suite} main",
+        f"deb {main} {suite}-updates main",
+        f"deb {security or main.rstrip('/') + '-security'} {suite}-security main",
+    ]
+
+
+def apt_proxy() -> str:
+    setting = ask("apt-config", "shell", "PROXY", "Acquire::http::Proxy") or ""
+    return "".join(shlex.split(setting.partition("=")[2]))
+
+
+def download_env() -> dict[str, str]:
+    """The variables that carry proxy and wheel mirror to apt and uv."""
+    env = {name: value for name in _PROXIES if (value := _first_set(name, name.upper()))}
+    if index := wheel_index():
+        env["UV_DEFAULT_INDEX"] = index
+    return env
+
+
+def write_secrets(folder: Path, suite: str) -> dict[str, Path]:
+    """Files for the build's secret mounts, which leave no trace in layers or history."""
+    env = download_env() | {"DEBIAN_SOURCES": "\n".join(debian_sources(suite))}
+    env["APT_PROXY"] = apt_proxy()
+    network, ca = folder / "network", folder / "ca"
+    network.write_text("".join(f"export {k}={shlex.quote(v)}\n" for k, v in env.items()))
+    bundle = ca_bundle()
+    ca.write_bytes(bundle.read_bytes() if bundle else b"")
+    return {"network": network, "ca": ca}

@@ -1,0 +1,130 @@
+"""Turn an OCI image into a SIF or a sandbox folder.
+
+`apptainer build` on the whole image takes minutes. Here Apptainer converts only an empty image with
+the same configuration, which gives its own ENV, label and run scripts; the files come from the
+engine's export.
+"""
+
+import hashlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import tarfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torchkiln import process
+from torchkiln.engines import Apptainer, Oci
+from torchkiln_core.errors import KilnError, say
+from torchkiln_core.files import staged
+
+COMPRESSION = {"zstd": ("-comp", "zstd", "-Xcompression-level", "3"), "gzip": ("-comp", "gzip")}
+
+
+def _tar_of(files: Mapping[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def _empty_image(config: Mapping[str, Any]) -> bytes:
+    layer = _tar_of({"etc/hostname": b""})
+    image = {
+        "architecture": "amd64",
+        "os": "linux",
+        "config": config,
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
+    }
+    index = [{"Config": "config.json", "RepoTags": ["empty:latest"], "Layers": ["layer.tar"]}]
+    return _tar_of(
+        {
+            "layer.tar": layer,
+            "config.json": json.dumps(image).encode(),
+            "manifest.json": json.dumps(index).encode(),
+        }
+    )
+
+
+def _export(engine: Oci, image: str, root: Path) -> None:
+    with engine.created(image) as container:
+        export = subprocess.Popen([engine.program, "export", container], stdout=subprocess.PIPE)
+        try:
+            unpack = subprocess.run(
+                ["tar", "-xp", "--no-same-owner", "--anchored", "--exclude=dev/*", "-C", root],
+                stdin=export.stdout,
+                capture_output=True,
+                text=True,
+            )
+            if unpack.returncode or export.wait():
+                raise process.failure(f"unpacking {image}", unpack.stderr)
+        finally:
+            process.stop(export)
+
+
+def _make_root(engine: Oci, apptainer: Apptainer, image: str, root: Path) -> None:
+    archive = root.parent / "empty.tar"
+    archive.write_bytes(_empty_image(engine.require(image)["Config"]))
+    process.run(
+        [
+            apptainer.program,
+            "build",
+            "--disable-cache",
+            "--sandbox",
+            root,
+            "docker-archive:empty.tar",
+        ],
+        "converting the image's configuration",
+        cwd=root.parent,  # a colon in the path would be read as a tag
+    )
+    say(f"unpacking {image}")
+    _export(engine, image, root)
+    root.chmod(0o755)
+
+
+def _mksquashfs(apptainer: Apptainer) -> str:
+    prefix = Path(apptainer.program).resolve().parents[1]
+    folders = [prefix / "libexec/apptainer/bin", prefix / "bin", os.environ["PATH"], "/usr/sbin"]
+    if found := shutil.which("mksquashfs", path=os.pathsep.join(map(str, folders))):
+        return found
+    raise KilnError("mksquashfs is not installed", "Install squashfs-tools.")
+
+
+def make_sif(
+    engine: Oci,
+    apptainer: Apptainer,
+    image: str,
+    out: Path,
+    *,
+    sandbox: bool = False,
+    compression: str = "zstd",
+) -> None:
+    started = time.monotonic()
+    if out.exists() and not ((out / ".singularity.d").is_dir() if sandbox else out.is_file()):
+        kind = "a sandbox" if sandbox else "a file"
+        raise KilnError(f"{out} exists, and is not {kind} to replace", "Give --out another path.")
+    engine.require(image)
+    with staged(out.absolute()) as new:
+        root = new if sandbox else new.parent / "root"
+        _make_root(engine, apptainer, image, root)
+        if not sandbox:
+            say("compressing")
+            squashfs = new.parent / "squashfs"
+            options = ("-noappend", "-all-root", "-no-progress", "-exit-on-error")
+            command: process.Command = [_mksquashfs(apptainer), root, squashfs, *options]
+            process.run([*command, *COMPRESSION[compression]], "compressing the image")
+            shutil.rmtree(root)
+            process.run([apptainer.program, "sif", "new", new], "making the SIF")
+            # A partition (4) that is squashfs (1), the primary system (2), for amd64 (2).
+            kind_flags = ("--datatype=4", "--partfs=1", "--parttype=2", "--partarch=2")
+            add: process.Command = [apptainer.program, "sif", "add", *kind_flags, "--groupid=1"]
+            process.run([*add, new, squashfs], "making the SIF")
+    size = "" if sandbox else f"{out.stat().st_size / 1e9:.2f} GB, "
+    say(f"wrote {out}: {size}{time.monotonic() - started:.0f} s")

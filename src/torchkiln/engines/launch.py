@@ -1,0 +1,111 @@
+"""A launch, whatever the engine, and running one so that no container outlives it."""
+
+import subprocess
+import threading
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Protocol
+
+from torchkiln import process
+
+
+@dataclass(frozen=True)
+class Bind:
+    source: Path
+    target: str
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Launch:
+    """By default a container gets nothing of the host: no network, home or variables."""
+
+    image: str
+    command: Sequence[str]
+    gpu: bool = False
+    env: Mapping[str, str] = field(default_factory=dict)
+    binds: Sequence[Bind] = ()
+    user: int | None = None
+
+
+@dataclass(frozen=True)
+class Invocation:
+    argv: Sequence[str]
+    env: Mapping[str, str] | None = None  # of the engine's own process; None inherits
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int | None  # None: stopped at its time limit
+    stdout: str
+    stderr: str
+    seconds: float
+
+
+class Engine(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def version(self) -> str: ...
+
+    def invocation(self, launch: Launch, container: str) -> Invocation: ...
+
+    def remove(self, container: str) -> None: ...
+
+
+def container_name() -> str:
+    return f"torchkiln-{uuid.uuid4().hex[:12]}"
+
+
+def _collect(stream: IO[str], lines: list[str], on_line: Callable[[str], None]) -> None:
+    with stream:
+        for line in stream:
+            lines.append(line)
+            on_line(line.rstrip())
+
+
+def run(
+    engine: Engine,
+    launch: Launch,
+    *,
+    timeout: float | None = None,
+    on_stderr: Callable[[str], None] = lambda _: None,
+) -> Outcome:
+    container = container_name()
+    invocation = engine.invocation(launch, container)
+    started = time.monotonic()
+    stdout: list[str] = []
+    stderr: list[str] = []
+    child = subprocess.Popen(
+        invocation.argv,
+        env=invocation.env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+        start_new_session=True,  # Ctrl-C comes to us alone, and we end things in order
+    )
+    status = None
+    try:
+        readers = [
+            threading.Thread(target=_collect, args=arguments, daemon=True)
+            for arguments in ((child.stdout, stdout, len), (child.stderr, stderr, on_stderr))
+        ]
+        for reader in readers:
+            reader.start()
+        status = child.wait(timeout)
+    except subprocess.TimeoutExpired:
+        pass
+    finally:
+        if status is None:
+            engine.remove(container)
+            process.stop(child)
+            engine.remove(container)  # in case the client was still creating it
+    for reader in readers:
+        reader.join(5)
+    return Outcome(status, "".join(stdout), "".join(stderr), time.monotonic() - started)

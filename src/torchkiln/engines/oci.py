@@ -1,0 +1,136 @@
+"""Docker and Podman, through their command lines."""
+
+import csv
+import io
+import json
+import os
+import resource
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from torchkiln import process
+from torchkiln.engines.launch import Bind, Invocation, Launch, container_name
+from torchkiln_core.errors import KilnError
+
+_CAP_SYS_RESOURCE = 1 << 24
+
+
+def mount_option(bind: Bind) -> str:
+    """The value of `--mount`, which every engine reads as CSV."""
+    fields = ["type=bind", f"source={bind.source.absolute()}", f"destination={bind.target}"]
+    text = io.StringIO()
+    csv.writer(text).writerow(fields + ([] if bind.writable else ["ro"]))
+    return text.getvalue().removesuffix("\r\n")
+
+
+def _limit_flags() -> list[str]:
+    """Podman as root raises two limits, which fails where root may not, as in many CI jobs."""
+    with open("/proc/self/status") as status:
+        mask = next(int(line.split()[1], 16) for line in status if line.startswith("CapEff"))
+    if os.geteuid() != 0 or mask & _CAP_SYS_RESOURCE:
+        return []
+    limits = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
+    return ["--ulimit={0}={1}:{1}".format(n, resource.getrlimit(k)[1]) for n, k in limits.items()]
+
+
+@dataclass(frozen=True)
+class Oci:
+    name: str
+    program: str
+    version: str
+
+    def _flags(self) -> list[str]:
+        return _limit_flags() if self.name == "podman" else []
+
+    def invocation(self, launch: Launch, container: str) -> Invocation:
+        argv = [self.program, "run", "--rm", f"--name={container}", "--pull=never"]
+        argv += ["--network=none", "--shm-size=2g", *self._flags()]
+        if launch.binds:
+            argv.append("--security-opt=label=disable")  # SELinux would deny them
+        if launch.gpu:
+            argv.append("--gpus=all" if self.name == "docker" else "--device=nvidia.com/gpu=all")
+        if launch.user is not None:
+            argv.append(f"--user={launch.user}:{launch.user}")
+        argv += [f"--env={name}={value}" for name, value in launch.env.items()]
+        argv += [f"--mount={mount_option(bind)}" for bind in launch.binds]
+        argv += [f"--entrypoint={launch.command[0]}", launch.image, *launch.command[1:]]
+        return Invocation(argv)
+
+    def remove(self, container: str) -> None:
+        at_once = ["--time=0"] if self.name == "podman" else []
+        process.ask(self.program, "rm", "--force", "--volumes", *at_once, container)
+
+    @contextmanager
+    def created(self, image: str) -> Iterator[str]:
+        """A container that is never started, to export."""
+        name = container_name()
+        try:
+            create = [self.program, "create", f"--name={name}", "--network=none", image, "true"]
+            process.run(create, f"opening {image}")
+            yield name
+        finally:
+            self.remove(name)
+
+    def inspect(self, image: str) -> dict[str, Any] | None:
+        text = process.ask(self.program, "image", "inspect", "--", image)
+        return dict(json.loads(text)[0]) if text else None
+
+    def require(self, image: str) -> dict[str, Any]:
+        if found := self.inspect(image):
+            return found
+        raise KilnError(
+            f"{self.name} has no image {image}",
+            f"Build it (`torchkiln build VARIANT`), or pull it (`{self.name} pull`).",
+        )
+
+    def image_env(self, image: str) -> dict[str, str]:
+        entries = (self.require(image).get("Config") or {}).get("Env") or []
+        return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
+
+    def build_command(self) -> list[str]:
+        if self.name == "podman":
+            return [self.program, "build", "--layers", "--force-rm", *self._flags()]
+        # From version 23 the client reaches BuildKit only through its buildx plug-in. A machine
+        # may have several clients.
+        for folder in os.get_exec_path():
+            if client := shutil.which("docker", path=folder):
+                major = (process.ask(client, "--version") or "").removeprefix("Docker version ")[:2]
+                if (major.isdigit() and int(major) < 23) or process.ask(
+                    client, "buildx", "version"
+                ):
+                    return [client, "build", "--progress=plain"]
+        raise KilnError(
+            "this Docker client can't build: it lacks the buildx plug-in",
+            "Install docker-buildx (or docker-buildx-plugin), or pass `--engine podman`.",
+        )
+
+
+def _probe(name: str) -> Oci | str:
+    """The engine, or why it can't be used."""
+    program = shutil.which(name)
+    if not program:
+        return f"{name} is not installed"
+    if name == "docker" and "podman" in (process.ask(program, "--version") or ""):
+        return "docker is an alias of podman"
+    field = "{{.Server.Version}}" if name == "docker" else "{{.Client.Version}}"
+    if version := process.ask(program, "version", "--format", field):
+        return Oci(name, program, version)
+    return (
+        f"{name} is installed, but `{name} version` fails (not running, or not open to this user)"
+    )
+
+
+def find_oci(name: str | None = None) -> Oci:
+    reasons = []
+    for candidate in [name] if name else ["docker", "podman"]:
+        found = _probe(candidate)
+        if isinstance(found, Oci):
+            return found
+        reasons.append(found)
+    raise KilnError(
+        f"no container engine: {'; '.join(reasons)}",
+        "Start or install one. In a checkout, `scripts/bootstrap --install-engine` does both.",
+    )

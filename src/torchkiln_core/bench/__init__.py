@@ -1,0 +1,1 @@
+"""The suite that runs in the image: toolchain checks and compiled workloads."""

@@ -1,0 +1,127 @@
+"""One function in a process of its own, under a time limit: both ends of it.
+
+The two talk through files in the child's folder, which works under torchrun too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Callable
+
+from ..files import write_atomically
+from ..relaunch import python_calling
+from .declare import Failed
+
+_POLL_SECONDS = 0.05
+_PR_SET_PDEATHSIG = 1
+_TOOL_ERROR = re.compile(r"^.*(?:\berror\s*:|\bfatal\s*:|\bld: |undefined reference).*$", re.M)
+
+
+def name_cause(error: str, log: str) -> str:
+    """One line for the certificate. A compiler's own words say more than the exception's."""
+    said = _TOOL_ERROR.search(f"{log}\n{error}")
+    first = next((line for line in error.splitlines() if line.strip()), "")
+    parts = [said[0]] if said and said[0] not in first else []
+    # Temporary paths say nothing, and are not for a public certificate.
+    line = re.sub(r"/[^\s'\"]*/torchkiln-bench-[^\s'\"]*/", "", "; ".join([*parts, first[:300]]))
+    return " ".join(line.split())[:600]
+
+
+def run(
+    target: str,
+    arguments: Mapping[str, Any],
+    folder: Path,
+    *,
+    limit: float,
+    cancelled: threading.Event,
+    env: Mapping[str, str] | None = None,
+    launcher: Sequence[str] = (),
+    get_turn: Callable[[], None] = lambda: None,
+) -> Any:
+    """Call `target` ("module:function") and return its result, or raise Failed with the cause.
+
+    `get_turn` blocks until a child that has called `wait_for_turn` may go on. That wait does not
+    count against the limit.
+    """
+    folder.mkdir(parents=True)
+    (folder / "call.json").write_text(json.dumps([target, arguments]))
+    with (folder / "log").open("wb") as log:
+        process = subprocess.Popen(
+            [*launcher, *python_calling("bench.child", "main")],
+            cwd=folder,
+            env={**os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    deadline = time.monotonic() + limit
+    try:
+        while process.poll() is None:
+            if cancelled.wait(_POLL_SECONDS):
+                raise Failed("interrupted")
+            if time.monotonic() > deadline:
+                raise Failed(f"stopped at its time limit of {limit:g} s")
+            if (folder / "ready").exists() and not (folder / "go").exists():
+                left = deadline - time.monotonic()
+                get_turn()
+                (folder / "go").touch()
+                deadline = time.monotonic() + left
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # compile workers too
+        process.wait()
+    return _result(folder, process.returncode)
+
+
+def _result(folder: Path, status: int) -> Any:
+    log = (folder / "log").read_text(errors="replace")
+    if errors := sorted(folder.glob("error-*.json"), key=lambda path: path.stat().st_mtime):
+        error = json.loads(errors[0].read_text())
+        raise Failed(name_cause(error["text"], "" if error["own"] else log))
+    if status == 0 and (folder / "result.json").exists():
+        return json.loads((folder / "result.json").read_text())
+    how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
+    last = log.strip().splitlines()[-1:]
+    raise Failed(name_cause(": ".join([f"its process {how}", *last]), log))
+
+
+def _rank() -> int:
+    return int((os.environ.get("TORCHELASTIC_RUN_ID") and os.environ["RANK"]) or 0)
+
+
+def wait_for_turn() -> None:
+    """In the child: wait until nothing else of the suite is running."""
+    Path("ready").touch()
+    while not Path("go").exists():
+        time.sleep(_POLL_SECONDS)
+
+
+def main() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    folder = Path.cwd()
+    target, arguments = json.loads((folder / "call.json").read_text())
+    module, _, function = target.partition(":")
+    try:
+        result = getattr(importlib.import_module(module, __package__), function)(**arguments)
+    except Exception as error:
+        traceback.print_exc()
+        own = isinstance(error, Failed)
+        text = str(error) if own else f"{type(error).__name__}: {error}"
+        write_atomically(folder / f"error-{_rank()}.json", json.dumps({"own": own, "text": text}))
+        sys.exit(1)
+    if _rank() == 0:
+        write_atomically(folder / "result.json", json.dumps(result))

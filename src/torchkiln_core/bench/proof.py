@@ -1,0 +1,65 @@
+"""Proof that compiled code ran: a profiler must see the generated kernels being launched."""
+
+from __future__ import annotations
+
+import cProfile
+import re
+from pathlib import Path
+from typing import Any, Callable
+
+from .declare import INDUCTOR_KERNELS, Case, Failed
+
+SWITCHED_OFF = "Is compilation switched off (TORCHDYNAMO_DISABLE, TORCH_COMPILE_DISABLE)?"
+
+
+def binaries_in(cache: Path) -> int:
+    return sum(path.suffix in (".cubin", ".so", ".pt2") for path in cache.rglob("*"))
+
+
+def _seen_on_gpu(step: Callable[[], Any]) -> tuple[list[str], list[str]]:
+    """The names of the kernels that ran on the device, and of the host's calls."""
+    import torch
+    from torch.profiler import ProfilerActivity, profile
+
+    with profile(activities=[ProfilerActivity.CUDA]) as trace:
+        step()
+        torch.cuda.synchronize()
+    events, device = trace.events(), torch.autograd.DeviceType.CUDA
+    kernels = [event.name for event in events if event.device_type == device]
+    if not kernels:
+        raise Failed("the profiler saw nothing run on the GPU. Is another profiler holding CUPTI?")
+    return kernels, [event.name for event in events if event.device_type != device]
+
+
+def _seen_on_cpu(step: Callable[[], Any]) -> list[str]:
+    """The native functions that Python called, once for each call."""
+    profiler = cProfile.Profile()
+    profiler.runcall(step)
+    native = (entry for entry in profiler.getstats() if isinstance(entry.code, str))
+    return [str(entry.code) for entry in native for _ in range(entry.callcount)]
+
+
+def count_launches(case: Case, device: str, step: Callable[[], Any]) -> int:
+    """Run one step, and raise Failed unless it launched generated kernels on `device`."""
+    names, calls = _seen_on_gpu(step) if device == "cuda" else (_seen_on_cpu(step), [])
+    pattern = re.compile(case.kernels or INDUCTOR_KERNELS[device])
+    launches = sum(bool(pattern.search(name)) for name in names)
+    if not launches:
+        raise Failed(
+            f"no generated kernel was launched on {device}: it ran eagerly. {SWITCHED_OFF}"
+        )
+    if case.cuda_graphs and device == "cuda" and not any("GraphLaunch" in c for c in calls):
+        raise Failed("no CUDA graph was replayed, although the mode asks for it")
+    return launches
+
+
+def dynamo_figures(case: Case) -> dict[str, int]:
+    """Dynamo's and Inductor's own counts. Raises Failed if a part was left to eager."""
+    from torch._dynamo.utils import counters
+
+    if (left := counters["frames"]["total"] - counters["frames"]["ok"]) > 0:
+        raise Failed(f"Dynamo gave up on {left} frame(s), which fell back to eager")
+    graphs = counters["stats"]["unique_graphs"]
+    if case.graphs is not None and graphs != case.graphs:
+        raise Failed(f"Dynamo made {graphs} graph(s) instead of {case.graphs}")
+    return {"graphs": graphs, "warm_cache_hits": counters["inductor"]["fxgraph_cache_hit"]}

@@ -1,0 +1,193 @@
+"""Choose the checks, and run each in its own process."""
+
+from __future__ import annotations
+
+import difflib
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Callable
+
+from .. import resources
+from ..certificate import Check, Report
+from ..errors import KilnError, say
+from ..progress import Progress
+from . import child, schedule
+from .declare import Failed, Workload, device_of, why_skipped
+from .toolchain import PROBES
+from .workloads import WORKLOADS
+
+TIME_LIMIT = 600.0
+PROCESS_GB = 2.5  # a process that has imported torch and compiled something
+
+
+@dataclass(frozen=True)
+class Options:
+    quick: bool = False
+    require_gpu: bool = False
+    only: tuple[str, ...] = ()
+    timeout: float | None = None
+
+    @property
+    def scope(self) -> str:
+        return "quick" if self.quick or self.only else "full"
+
+
+@dataclass(frozen=True)
+class Run:
+    """What all tasks of one run share."""
+
+    facts: Mapping[str, Any]
+    scratch: Path
+    limit: float
+    cancelled: threading.Event
+
+    def call(self, check: str, step: str, target: str, arguments: Any, **options: Any) -> Any:
+        """Run a step of a check. Its steps share caches that no other check sees."""
+        home = self.scratch / check
+        (home / "tmp").mkdir(parents=True, exist_ok=True)
+        cores = self.facts["cpu"]["cores"]
+        env = {
+            "TMPDIR": str(home / "tmp"),
+            "TORCHKILN_CACHE": str(home / "cache"),
+            "TORCHINDUCTOR_CACHE_DIR": str(home / "cache/inductor"),
+            "TRITON_CACHE_DIR": str(home / "cache/triton"),
+            "TORCH_EXTENSIONS_DIR": str(home / "cache/extensions"),
+            "TORCHINDUCTOR_COMPILE_THREADS": str(max(1, min(8, cores // 4))),
+            "GLOO_SOCKET_IFNAME": "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
+        }
+        options |= {"limit": self.limit, "cancelled": self.cancelled, "env": env}
+        return child.run(target, arguments, home / step, **options)
+
+
+def check_ids() -> list[str]:
+    return [*PROBES, *WORKLOADS]
+
+
+def require_known(names: Sequence[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            fix = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known)}."
+            raise KilnError(f"there is no check {name!r}", fix)
+
+
+def _checked(name: str, required: bool, work: Callable[[], Mapping[str, Any]]) -> Check:
+    started = time.monotonic()
+    try:
+        figures = dict(work())
+        check = Check(name, "passed", figures.pop("detail"), figures)
+    except Failed as failure:
+        check = Check(name, "failed", str(failure))
+    return replace(check, required=required, seconds=round(time.monotonic() - started, 1))
+
+
+def _run_probe(run: Run, name: str, floor: schedule.Floor) -> Check:
+    arguments = {"name": name, "facts": run.facts}
+    with floor.enter():
+        return _checked(name, True, lambda: run.call(name, "run", ".toolchain:probe", arguments))
+
+
+def _torchrun(ranks: int) -> list[str]:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        port = listener.getsockname()[1]
+    flags = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    return [sys.executable, "-m", "torch.distributed.run", *flags, "--no-python"]
+
+
+def _ranks(workload: Workload, facts: Mapping[str, Any]) -> int:
+    return max(2, len(facts["gpus"])) if workload.distributed else 1
+
+
+def _run_workload(run: Run, workload: Workload, floor: schedule.Floor) -> Check:
+    def step(name: str, **options: Any) -> dict[str, Any]:
+        launcher = _torchrun(_ranks(workload, run.facts)) if workload.distributed else ()
+        arguments = {"name": workload.id, "facts": run.facts}
+        target = f".measure:{name}"
+        return dict(run.call(workload.id, name, target, arguments, launcher=launcher, **options))
+
+    def work(get_turn: Callable[[], None]) -> dict[str, Any]:
+        figures = step("cold") | {"compiled_side_by_side": floor.side_by_side}
+        if workload.build_only_without_gpu and not run.facts["gpus"]:
+            return figures | {"detail": "compiled and loaded; not launched, for want of a GPU"}
+        return figures | step("warm", get_turn=get_turn)
+
+    with floor.enter() as get_turn:
+        return _checked(workload.id, workload.quick, lambda: work(get_turn))
+
+
+def _workload_task(run: Run, workload: Workload) -> schedule.Task:
+    on_gpu = device_of(workload, run.facts) == "cuda"
+    return schedule.Task(
+        workload.id,
+        partial(_run_workload, run, workload),
+        memory_gb=PROCESS_GB * _ranks(workload, run.facts),
+        gpu_gb=workload.needs.gpu_gb if on_gpu else 0,
+        alone=workload.autotunes,
+    )
+
+
+def gpu_check(facts: Mapping[str, Any], required: bool) -> Check:
+    if facts["gpus"]:
+        names = ", ".join(f"{gpu['name']} ({gpu['architecture']})" for gpu in facts["gpus"])
+        return Check("gpu", "passed", names, required=required)
+    detail = f"torch sees no GPU: {facts['no_gpu_reason'] or 'none is visible'}"
+    return Check("gpu", "failed" if required else "skipped", detail, required=required)
+
+
+def _run_checks(run: Run, names: Sequence[str], progress: Progress) -> list[Check]:
+    checks, tasks = [], []
+    for workload in (WORKLOADS[name] for name in names if name in WORKLOADS):
+        if reason := why_skipped(workload, run.facts):
+            skipped = Check(workload.id, "skipped", reason, required=workload.quick)
+            checks.append(progress.finished(skipped))
+        else:
+            tasks.append(_workload_task(run, workload))
+    tasks += [
+        schedule.Task(name, partial(_run_probe, run, name)) for name in names if name in PROBES
+    ]
+    cores, memory = resources.usable()
+    memory_gb = 0.8 * memory / resources.GB
+    gpu_gb = 0.9 * run.facts["gpus"][0]["free_gb"] if run.facts["gpus"] else 0
+    slots = max(1, min(cores, int(memory_gb / PROCESS_GB)))
+    for wave in schedule.waves(tasks, memory_gb, gpu_gb):
+        floor = schedule.Floor(len(wave), slots)
+        checks += progress.run({task.id: partial(task.run, floor) for task in wave}, len(wave))
+    return sorted(checks, key=lambda check: names.index(check.id))
+
+
+def run_suite(options: Options) -> Report:
+    require_known(options.only, ["gpu", *check_ids()])
+    if options.only:
+        names = [name for name in check_ids() if name in options.only]
+    else:
+        names = [*PROBES, *(w.id for w in WORKLOADS.values() if w.quick or not options.quick)]
+    progress = Progress(len(names))
+    limit = options.timeout or TIME_LIMIT
+    with tempfile.TemporaryDirectory(prefix="torchkiln-bench-") as folder:
+        say("reading the versions and the GPUs")
+        try:
+            facts = child.run(
+                ".facts:observe",
+                {},
+                Path(folder, "facts"),
+                limit=TIME_LIMIT,
+                cancelled=progress.cancelled,
+            )
+        except Failed as failure:
+            return Report({}, [Check("import-torch", "failed", str(failure), required=True)])
+        checks = [gpu_check(facts, options.require_gpu)]
+        if not checks[0].blocks:
+            say(f"running on {checks[0].detail if facts['gpus'] else 'the CPU, at small size'}")
+            checks += _run_checks(
+                Run(facts, Path(folder), limit, progress.cancelled), names, progress
+            )
+    return Report(facts, checks)

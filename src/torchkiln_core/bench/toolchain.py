@@ -1,0 +1,170 @@
+"""Checks of the toolchain. Each builds something real, and loads or runs it where it can."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Callable
+
+from .declare import Failed, release
+from .facts import cuda_tool, cuda_tool_version
+
+Facts = Mapping[str, Any]
+Result = dict[str, Any]
+
+PROBES: dict[str, Callable[[Facts], Result]] = {}
+
+
+def _probe(function: Callable[[Facts], Result]) -> Callable[[Facts], Result]:
+    PROBES[function.__name__.replace("_", "-")] = function
+    return function
+
+
+def probe(name: str, facts: Facts) -> Result:
+    return PROBES[name](facts)
+
+
+def _run(*command: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise Failed(f"{command[0]} can't be run: {error.strerror}") from None
+    if done.returncode:
+        said = (done.stderr or done.stdout).strip()
+        raise Failed(f"{command[0]} exited with {done.returncode}\n{said}")
+    return done.stdout
+
+
+def _library(compiler: str, name: str, source: str, *flags: str) -> ctypes.CDLL:
+    Path(name).write_text(source)
+    _run(compiler, name, "-O2", "-shared", "-fPIC", "-o", f"{name}.so", *flags)
+    return ctypes.PyDLL(os.path.abspath(f"{name}.so"))
+
+
+def _expect(got: object, wanted: object, what: str) -> None:
+    if got != wanted:
+        raise Failed(f"{what} gave {got!r} instead of {wanted!r}")
+
+
+@_probe
+def c_compiler(facts: Facts) -> Result:
+    source = """
+        #include <Python.h>
+        #include <stdlib.h>
+        int parse(void) { return (int)PyLong_AsLong(PyLong_FromLong(atol("42"))); }
+    """
+    include = f"-I{sysconfig.get_paths()['include']}"
+    _expect(_library(os.environ.get("CC", "gcc"), "a.c", source, include).parse(), 42, "C code")
+    return {"detail": "built and ran C with the libc and Python headers"}
+
+
+@_probe
+def cxx_compiler(facts: Facts) -> Result:
+    source = """
+        #include <numeric>
+        #include <omp.h>
+        #include <vector>
+        extern "C" int total() {
+            std::vector<int> values(100);
+            #pragma omp parallel for num_threads(2)
+            for (int i = 0; i < 100; i++) values[i] = i + 1;
+            return std::accumulate(values.begin(), values.end(), 0);
+        }
+    """
+    library = _library(os.environ.get("CXX", "g++"), "a.cpp", source, "-std=c++17", "-fopenmp")
+    _expect(library.total(), 5050, "C++ code")
+    return {"detail": "built and ran C++17 with OpenMP"}
+
+
+@_probe
+def cuda_release(facts: Facts) -> Result:
+    wanted = facts["versions"].get("cuda", "")
+    for name in ("nvcc", "ptxas"):
+        version = cuda_tool_version(cuda_tool(name))
+        if version is None:
+            raise Failed(f"{cuda_tool(name)} is missing or does not run")
+        if release(version) != release(wanted):
+            raise Failed(f"{name} is {version}, and torch was built with CUDA {wanted or 'off'}")
+    return {"detail": f"nvcc and ptxas are of torch's CUDA {wanted}"}
+
+
+@_probe
+def nvcc(facts: Facts) -> Result:
+    source = """
+        #include <cstdio>
+        #include <cublas_v2.h>
+        #include <cuda.h>
+        #include <cuda/std/cstdint>
+        __global__ void answer(cuda::std::int32_t* out) { *out = 42; }
+        int main() {
+            int *device, host = 0, major;
+            if (cuInit(0) || cublasGetProperty(MAJOR_VERSION, &major)) return 1;
+            cudaMalloc(&device, sizeof host);
+            answer<<<1, 1>>>(device);
+            cudaMemcpy(&host, device, sizeof host, cudaMemcpyDeviceToHost);
+            printf("%d", host);
+        }
+    """
+    Path("a.cu").write_text(source)
+    targets = [f"-gencode=arch=compute_{name[3:]},code={name}" for name in facts["architectures"]]
+    _run(cuda_tool("nvcc"), "a.cu", "-o", "a.out", "-lcublas", "-lcuda", *targets)
+    detail = f"built a program with cuBLAS for {len(targets)} architectures"
+    if not facts["gpus"]:
+        return {"detail": f"{detail}; not run, for want of a GPU"}
+    _expect(_run("./a.out"), "42", "the CUDA program")
+    return {"detail": f"{detail}, and ran it"}
+
+
+@_probe
+def triton_cubins(facts: Facts) -> Result:
+    from .models import triton_kernels
+
+    if not facts["architectures"]:
+        raise Failed("this torch claims no GPU architecture")
+    assemblers = {}
+    for name in facts["architectures"]:
+        cubin, ptxas = triton_kernels.assemble(int(name[3:]))
+        if not cubin.startswith(b"\x7fELF") or name.encode() not in cubin:
+            raise Failed(f"ptxas ({ptxas}) made no cubin for {name}")
+        assemblers[name] = cuda_tool_version(ptxas)
+    used = ", ".join(sorted({str(version) for version in assemblers.values()}))
+    return {"detail": f"{' '.join(assemblers)}, by ptxas {used}", "ptxas": assemblers}
+
+
+@_probe
+def triton_helper(facts: Facts) -> Result:
+    from .models import triton_kernels
+
+    triton_kernels.build_helper(load=bool(facts["driver"]))
+    if facts["driver"]:
+        return {"detail": "Triton built its C helper, and loaded it against the driver"}
+    return {"detail": "Triton's C helper was linked; not loaded, for want of a driver"}
+
+
+@_probe
+def tools(facts: Facts) -> Result:
+    commands = {
+        "ninja": ("ninja", "--version"),
+        "git": ("git", "--version"),
+        "openssl": ("openssl", "version"),
+        "ldconfig": ("/sbin/ldconfig", "-p"),
+        "pip": (sys.executable, "-m", "pip", "--version"),
+        "setuptools": (sys.executable, "-c", "import setuptools"),
+    }
+    for command in commands.values():
+        _run(*command)
+    return {"detail": f"{', '.join(commands)} run"}
+
+
+@_probe
+def system_libraries(facts: Facts) -> Result:
+    source = "#include <libaio.h>\nint size(void) { return io_setup ? sizeof(struct iocb) : 0; }"
+    _expect(_library("gcc", "aio.c", source, "-laio").size(), 64, "libaio")
+    for name in ("libibverbs.so.1", "libmlx5.so.1", "librdmacm.so.1"):
+        ctypes.CDLL(name)
+    return {"detail": "libaio links, and the RDMA libraries load"}

@@ -1,0 +1,65 @@
+"""The `torchkiln` command inside an image."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from dataclasses import asdict
+from typing import NoReturn
+
+from . import __version__, manifest
+from .errors import CHECK_FAILED, run_command
+from .verify import verify
+
+
+def _verify(args: argparse.Namespace) -> int:
+    verdict = verify(args.image_env)
+    if args.json:
+        print(json.dumps(asdict(verdict)))
+    else:
+        print(f"{verdict.check.detail}\ncontent digest: {verdict.digest}")
+    return 0 if verdict.identical else CHECK_FAILED
+
+
+def _seal(args: argparse.Namespace) -> int:
+    print(f"content digest: {manifest.seal(args.names).digest()}")
+    return 0
+
+
+def _bench(args: argparse.Namespace) -> int:
+    from .bench.suite import Options, run_suite
+    from .certificate import render_checks
+
+    options = Options(args.quick, args.require_gpu, tuple(args.only), args.timeout)
+    report = run_suite(options)
+    print(json.dumps(asdict(report)) if args.json else render_checks(report))
+    return 0 if report.passed() else CHECK_FAILED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="torchkiln", description=__doc__)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    bench = commands.add_parser("bench", help="check the toolchain and run the compiled models")
+    bench.add_argument("--quick", action="store_true", help="the toolchain and two workloads")
+    bench.add_argument("--require-gpu", action="store_true", help="fail if no GPU is visible")
+    bench.add_argument("--only", action="append", default=[], metavar="ID", help="just this check")
+    bench.add_argument("--timeout", type=float, metavar="SECONDS", help="each check's time limit")
+    bench.add_argument("--json", action="store_true")
+    bench.set_defaults(run=_bench)
+
+    check = commands.add_parser("verify", help="check the files against the manifest")
+    check.add_argument("--image-env", type=json.loads, help=argparse.SUPPRESS)
+    check.add_argument("--json", action="store_true")
+    check.set_defaults(run=_verify)
+
+    seal = commands.add_parser("seal", help="write the manifest: the last step of a Dockerfile")
+    seal.add_argument("names", nargs="*", metavar="NAME", help="a variable that your ENV adds")
+    seal.set_defaults(run=_seal)
+    return parser
+
+
+def main() -> NoReturn:
+    args = _parser().parse_args()
+    run_command(lambda: int(args.run(args)))

@@ -1,0 +1,58 @@
+"""The CPUs and memory that this process may really use: its affinity and its cgroups' limits."""
+
+from __future__ import annotations
+
+import os
+
+from .mounts import Mount, read_mounts
+
+GB = 1 << 30
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path) as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def cgroup_folders(membership: str, mounts: list[Mount]) -> list[str]:
+    """Every folder whose limits may bind us: our own cgroups and their parents, v1 and v2."""
+    folders = []
+    for line in membership.splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        names = set(controllers.split(","))
+        for mount in mounts:
+            if controllers:
+                mounted = set(os.path.basename(mount.point).split(","))
+                fits = mount.kind == "cgroup" and bool(names & mounted & {"cpu", "memory"})
+            else:
+                fits = mount.kind == "cgroup2"
+            if fits:
+                root = mount.root.rstrip("/") + "/"
+                below = path[len(root) :] if path.startswith(root) else ""
+                parts = [part for part in below.split("/") if part]
+                folders += ["/".join([mount.point, *parts[:n]]) for n in range(len(parts) + 1)]
+    return folders
+
+
+def limits_in(folders: list[str], cpus: int, memory: int) -> tuple[int, int]:
+    for folder in folders:
+        quota = _read(folder + "/cpu.max") or (
+            _read(folder + "/cpu.cfs_quota_us") + " " + _read(folder + "/cpu.cfs_period_us")
+        )
+        numbers = [int(word) for word in quota.split() if word.isdigit()]
+        if len(numbers) == 2 and numbers[1]:
+            cpus = min(cpus, max(1, -(-numbers[0] // numbers[1])))
+        for name in ("/memory.max", "/memory.limit_in_bytes"):
+            if (limit := _read(folder + name).strip()).isdigit():
+                memory = min(memory, int(limit))
+    return cpus, memory
+
+
+def usable() -> tuple[int, int]:
+    """CPUs, and bytes of memory."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    folders = cgroup_folders(_read("/proc/self/cgroup"), read_mounts())
+    return limits_in(folders, len(os.sched_getaffinity(0)), memory)

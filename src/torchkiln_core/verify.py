@@ -1,0 +1,82 @@
+"""Check the running container against its manifest."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import manifest
+from .certificate import Check
+
+APPTAINER_ENV = Path("/.singularity.d/env")
+# Apptainer's own scripts, which hold nothing of the image's.
+STOCK_SCRIPTS = {"01-base.sh", "94-appsbase.sh", "95-apps.sh", "99-base.sh", "99-runtimevars.sh"}
+_EXPORT = re.compile(
+    r'^export (\w+)="(?:\$\{\1:-(?:"((?:[^"\\]|\\.)*)")?\}|((?:[^"\\]|\\.)*))"$', re.M | re.S
+)
+
+
+def parse_apptainer_env(scripts: Mapping[str, str]) -> dict[str, str]:
+    """An image's ENV, from the scripts that Apptainer turns it into.
+
+    Any other command there (a definition file's %environment) counts too, under the file's name.
+    """
+    env = {}
+    for name, text in sorted(scripts.items()):
+        for variable, default, fixed in _EXPORT.findall(text):
+            env[variable] = re.sub(r'\\([\\"`$])', r"\1", default or fixed)
+        lines = (line.strip() for line in _EXPORT.sub("", text).splitlines())
+        if rest := [line for line in lines if line and not line.startswith("#")]:
+            env[name] = "\n".join(rest)
+    return env
+
+
+def _apptainer_env() -> dict[str, str] | None:
+    if not APPTAINER_ENV.is_dir():
+        return None
+    paths = [path for path in APPTAINER_ENV.glob("*.sh") if path.name not in STOCK_SCRIPTS]
+    return parse_apptainer_env({path.name: path.read_text(errors="replace") for path in paths})
+
+
+@dataclass(frozen=True)
+class Verdict:
+    digest: str
+    identical: bool
+    check: Check
+
+
+def judge(recorded: manifest.Manifest | None, found: manifest.Manifest) -> Verdict:
+    """Additions make another image, with its own digest. Changes make a damaged one."""
+    figures: dict[str, object] = {"files": len(found.files)}
+    if recorded is None:
+        detail = "no manifest: torchkiln did not build this image"
+        return Verdict(found.digest(), False, Check("content", "skipped", detail, figures))
+    difference = manifest.compare(recorded, found)
+    if difference.changed or difference.missing:
+        detail = (
+            f"{difference.describe()}. Pull or build the image again; "
+            "if the change is meant, end its Dockerfile with `RUN torchkiln seal`"
+        )
+        check = Check("content", "failed", detail, figures)
+    elif difference:
+        figures["derived_from"] = recorded.digest()
+        check = Check("content", "passed", f"a derived image; {difference.describe()}", figures)
+    else:
+        check = Check("content", "passed", f"{len(found.files)} files match the manifest", figures)
+    return Verdict(found.digest(), not difference, check)
+
+
+def verify(image_env: Mapping[str, str] | None = None) -> Verdict:
+    """Hash the container afresh.
+
+    Inside Docker, ENV can't be told from `--env`: unless the host passes it in, the manifest's
+    is taken.
+    """
+    recorded = manifest.load()
+    files = manifest.scan_this_container(recorded.files if recorded else ())
+    env = image_env if image_env is not None else _apptainer_env()
+    if env is None:
+        env = recorded.env if recorded else {}
+    return judge(recorded, manifest.Manifest(files, env))
