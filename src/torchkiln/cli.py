@@ -35,9 +35,10 @@ class Compression(str, Enum):
 
 
 VariantName = Annotated[str, typer.Argument(metavar="VARIANT", help="A name from the matrix.")]
-BuilderOption = Annotated[
-    Builder | None, typer.Option(envvar="TORCHKILN_ENGINE", help="Default: the first that works.")
-]
+BuilderOption = Annotated[Builder | None, typer.Option(help="Default: the first that works.")]
+
+
+BuildFirst = Annotated[bool, typer.Option("--build", help="Bring the variant up to date first.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -117,17 +118,22 @@ def sif(
     out: Annotated[Path | None, typer.Option(help="Default: dist/torchkiln-VARIANT.sif.")] = None,
     sandbox: Annotated[bool, typer.Option("--sandbox", help="Write a folder instead.")] = False,
     compression: Compression = Compression.zstd,
+    build_first: BuildFirst = False,
     engine: BuilderOption = None,
 ) -> None:
     """Turn a built image into a SIF, with the same ENV, labels and content digest."""
+    from torchkiln.build.image import build_image
     from torchkiln.build.sif import make_sif
     from torchkiln.target import image_and_label
 
     image, label = image_and_label(name, _matrix(context))
     default = paths.sif_of(label).with_suffix("") if sandbox else paths.sif_of(label)
     builder = find_oci(engine.value if engine else None)
+    apptainer = find_apptainer()
+    if build_first:
+        build_image(builder, _matrix(context).variant(name))
     out = out or default
-    make_sif(builder, find_apptainer(), image, out, sandbox=sandbox, compression=compression.value)
+    make_sif(builder, apptainer, image, out, sandbox=sandbox, compression=compression.value)
     print(out)
 
 
@@ -140,12 +146,17 @@ def certify(
     require_gpu: Annotated[bool, typer.Option("--require-gpu", help="Fail without one.")] = False,
     only: Annotated[list[str] | None, typer.Option(metavar="ID", help="Just this check.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: dist/TARGET.")] = None,
+    build_first: BuildFirst = False,
 ) -> None:
     """Run the suite in the image, and write certificate.json."""
     from torchkiln.certify import certify
     from torchkiln.target import resolve
     from torchkiln_core.bench.suite import Options
 
+    if build_first and engine is Runner.apptainer:
+        sif(context, target, build_first=True)
+    elif build_first:
+        build(context, target, engine=Builder(engine.value) if engine else None)
     found = resolve(target, engine.value if engine else None, _matrix(context))
     options = Options(quick=quick, require_gpu=require_gpu, only=tuple(only or ()))
     if not certify(found, options, out or paths.DIST / found.label):

@@ -1,6 +1,5 @@
 """What a user's TARGET names, and the engine that can run it."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +56,6 @@ def resolve(name: str, engine: str | None, matrix: Matrix) -> Target:
     elif engine == "apptainer":
         raise KilnError(f"{name} is no SIF or sandbox", f"Make one with `torchkiln sif {name}`.")
     image, label = image_and_label(name, matrix)
-    oci = find_oci(engine or os.environ.get("TORCHKILN_ENGINE"))
+    oci = find_oci(engine)
     oci.require(image)
     return Target(oci, image, label)

@@ -11,5 +11,5 @@ ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 def python_calling(module: str, function: str) -> list[str]:
     """It works wherever the package lies: installed, mounted or zipped."""
-    code = f"import sys; sys.path.append({ROOT!r}); from {PACKAGE}.{module} import {function} as f; f()"
-    return [sys.executable, "-c", code]
+    call = f"from {PACKAGE}.{module} import {function}; {function}()"
+    return [sys.executable, "-c", f"import sys; sys.path.append({ROOT!r}); {call}"]

@@ -11,7 +11,7 @@ from torchkiln.engines.oci import mount_option
 from torchkiln_core.errors import KilnError
 
 # A user's or site's settings that would put binds, overlays or variables into the container.
-_INTRUDING = ("APPTAINERENV_", "SINGULARITYENV_") + tuple(
+_INTRUDING = tuple(
     f"{product}_{setting}"
     for product in ("APPTAINER", "SINGULARITY")
     for setting in ("BIND", "MOUNT", "OVERLAY", "HOME", "ENV", "WRITABLE", "NV")

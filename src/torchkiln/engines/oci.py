@@ -36,6 +36,12 @@ def _limit_flags() -> list[str]:
     return ["--ulimit={0}={1}:{1}".format(n, resource.getrlimit(k)[1]) for n, k in limits.items()]
 
 
+def _runtime_flags() -> list[str]:
+    """crun, Podman's default, refuses a host that mounts both versions of cgroups."""
+    hybrid = os.path.ismount("/sys/fs/cgroup/unified")
+    return ["--runtime=runc"] if hybrid and shutil.which("runc") else []
+
+
 @dataclass(frozen=True)
 class Oci:
     name: str
@@ -43,7 +49,7 @@ class Oci:
     version: str
 
     def _flags(self) -> list[str]:
-        return _limit_flags() if self.name == "podman" else []
+        return _limit_flags() + _runtime_flags() if self.name == "podman" else []
 
     def invocation(self, launch: Launch, container: str) -> Invocation:
         argv = [self.program, "run", "--rm", f"--name={container}", "--pull=never"]
@@ -124,6 +130,9 @@ def _probe(name: str) -> Oci | str:
 
 
 def find_oci(name: str | None = None) -> Oci:
+    name = name or os.environ.get("TORCHKILN_ENGINE")
+    if name and name not in ("docker", "podman"):
+        raise KilnError(f"TORCHKILN_ENGINE is {name!r}", "Set it to docker or podman.")
     reasons = []
     for candidate in [name] if name else ["docker", "podman"]:
         found = _probe(candidate)

@@ -33,7 +33,7 @@ _TOOL_ERROR = re.compile(r"^.*(?:\berror\s*:|\bfatal\s*:|\bld: |undefined refere
 def name_cause(error: str, log: str) -> str:
     """One line for the certificate. A compiler's own words say more than the exception's."""
     said = _TOOL_ERROR.search(f"{log}\n{error}")
-    first = next((line for line in error.splitlines() if line.strip()), "")
+    first = " ".join([line for line in error.splitlines() if line.strip()][:2])
     parts = [said[0]] if said and said[0] not in first else []
     # Temporary paths say nothing, and are not for a public certificate.
     line = re.sub(r"/[^\s'\"]*/torchkiln-bench-[^\s'\"]*/", "", "; ".join([*parts, first[:300]]))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch._dynamo
 
 from . import accuracy, child, proof, timing
 from .declare import Case, Failed, Setting, device_of
@@ -63,6 +64,7 @@ def _build(name: str, facts: Mapping[str, Any]) -> tuple[Case, str]:
     half = torch.float16 if old_gpu else torch.bfloat16
     _cache().mkdir(mode=0o700, exist_ok=True)
     setting = Setting(device, not facts["gpus"], half, str(_cache()), facts["architectures"])
+    torch._dynamo.config.suppress_errors = False  # it would turn a failure into eager, in silence
     torch.manual_seed(0)
     case = workload.build(setting)
     case.model.train(case.train)

@@ -32,11 +32,10 @@ def _seen_on_gpu(step: Callable[[], Any]) -> tuple[list[str], list[str]]:
 
 
 def _seen_on_cpu(step: Callable[[], Any]) -> list[str]:
-    """The native functions that Python called, once for each call."""
+    """The functions that were called, native ones too, once for each call."""
     profiler = cProfile.Profile()
     profiler.runcall(step)
-    native = (entry for entry in profiler.getstats() if isinstance(entry.code, str))
-    return [str(entry.code) for entry in native for _ in range(entry.callcount)]
+    return [str(entry.code) for entry in profiler.getstats() for _ in range(entry.callcount)]
 
 
 def count_launches(case: Case, device: str, step: Callable[[], Any]) -> int:
@@ -54,11 +53,9 @@ def count_launches(case: Case, device: str, step: Callable[[], Any]) -> int:
 
 
 def dynamo_figures(case: Case) -> dict[str, int]:
-    """Dynamo's and Inductor's own counts. Raises Failed if a part was left to eager."""
+    """Dynamo's and Inductor's own counts. Raises Failed if the model was compiled again."""
     from torch._dynamo.utils import counters
 
-    if (left := counters["frames"]["total"] - counters["frames"]["ok"]) > 0:
-        raise Failed(f"Dynamo gave up on {left} frame(s), which fell back to eager")
     graphs = counters["stats"]["unique_graphs"]
     if case.graphs is not None and graphs != case.graphs:
         raise Failed(f"Dynamo made {graphs} graph(s) instead of {case.graphs}")

@@ -10,7 +10,7 @@ import triton.language as tl
 
 
 @triton.jit
-def swiglu_kernel(gate: Any, up: Any, out: Any, count: Any, BLOCK: tl.constexpr) -> None:
+def swiglu_kernel(gate, up, out, count, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = offsets < count
     x = tl.load(gate + offsets, mask=inside)

@@ -27,8 +27,8 @@ def build(setting: Setting) -> Case:
             torch._inductor.aoti_compile_and_package(program, package_path=package)
         return torch._inductor.aoti_load_package(package)
 
-    # On the CPU the kernels are inside the package's library, which this call enters.
-    kernels = r"_aoti\..*run\b" if setting.device == "cpu" else None
+    # On the CPU the kernels are inside the package's library, which has no eager path.
+    kernels = r"__call__ .*package\.py" if setting.device == "cpu" else None
     return Case(model, [inputs], compile=load, kernels=kernels)
 
 

@@ -28,6 +28,7 @@ def build(setting: Setting) -> Case:
     dtype = torch.float32 if setting.small else setting.half
     with torch.device(setting.device):
         model, weights = WindowAttention(shape, window).to(dtype), torch.randn(shape)
+    model.requires_grad_(not setting.small)  # it has no backward pass on the CPU
     return Case(model, [(weights,)], compile=_with_flex, train=not setting.small)
 
 

@@ -1,0 +1,77 @@
+# /// script
+# dependencies = ["nox>=2025.2.9", "pyyaml>=6"]
+# ///
+"""Sessions made from matrix.yaml. What follows `--` goes to the session's last command."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+import nox
+import yaml
+
+ROOT = Path(__file__).resolve().parent
+VARIANTS = list(yaml.safe_load((ROOT / "matrix.yaml").read_bytes())["variants"])
+
+# scripts/bootstrap installs this checkout beside nox. Any other nox makes an environment for it.
+_found = importlib.util.find_spec("torchkiln")
+INSTALLED = bool(_found and _found.origin and ROOT / "src" in Path(_found.origin).resolve().parents)
+nox.options.default_venv_backend = "none" if INSTALLED else "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "tests"]
+
+
+def module(session: nox.Session, *arguments: str, dev: bool = False) -> None:
+    if not INSTALLED:
+        session.install("-e", ".[dev]" if dev else ".")
+    session.run(sys.executable if INSTALLED else "python", "-m", *arguments)
+
+
+def add_sessions(variant: str) -> None:
+    def build(session: nox.Session) -> None:
+        module(session, "torchkiln", "build", variant, *session.posargs)
+
+    def certify(session: nox.Session) -> None:
+        module(session, "torchkiln", "certify", variant, "--build", *session.posargs)
+
+    def sif(session: nox.Session) -> None:
+        module(session, "torchkiln", "sif", variant, "--build", *session.posargs)
+
+    for function, description in (
+        (build, f"Build torchkiln:{variant}."),
+        (certify, f"Build and certify torchkiln:{variant}."),
+        (sif, f"Build dist/torchkiln-{variant}.sif."),
+    ):
+        function.__doc__ = description
+        nox.session(name=f"{function.__name__}-{variant}")(function)
+
+
+for name in VARIANTS:
+    add_sessions(name)
+
+
+@nox.session
+def lock(session: nox.Session) -> None:
+    """Write the hashed locks in recipes/."""
+    module(session, "torchkiln", "lock", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff, mypy and shellcheck, and check what torchkiln_core imports."""
+    module(session, "ruff", "check", dev=True)
+    module(session, "ruff", "format", "--check", dev=True)
+    module(session, "mypy", dev=True)
+    module(session, "pytest", "-q", "tests/unit/test_source.py", dev=True)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the unit tests, and the container tests on a really built cu130."""
+    module(session, "pytest", "-m", "not full", "--durations=10", *session.posargs, dev=True)
+
+
+@nox.session(name="tests-full")
+def tests_full(session: nox.Session) -> None:
+    """Run every test, on every engine."""
+    module(session, "pytest", "--durations=10", *session.posargs, dev=True)
