@@ -1,6 +1,7 @@
 """Apptainer, on a SIF or a sandbox folder."""
 
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,7 @@ from torchkiln.engines.oci import mount_option
 from torchkiln_core.errors import KilnError
 
 # A user's or site's settings that would put binds, overlays or variables into the container.
-_INTRUDING = tuple(
-    f"{product}_{setting}"
-    for product in ("APPTAINER", "SINGULARITY")
-    for setting in ("BIND", "MOUNT", "OVERLAY", "HOME", "ENV", "WRITABLE", "NV")
-)
+_INTRUDING = re.compile(r"(APPTAINER|SINGULARITY)(ENV_|_(BIND|MOUNT|OVERLAY|HOME|ENV|WRITABLE|NV))")
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,7 @@ class Apptainer:
     name: str = "apptainer"
 
     def invocation(self, launch: Launch, container: str) -> Invocation:
-        env = {k: v for k, v in os.environ.items() if not k.startswith(_INTRUDING)}
+        env = {k: v for k, v in os.environ.items() if not _INTRUDING.match(k)}
         argv = [self.program, "--quiet", "exec"]
         if os.geteuid() == 0:
             argv.append("--userns")  # works for a root that lacks some capabilities, too

@@ -48,12 +48,12 @@ class Oci:
     program: str
     version: str
 
-    def _flags(self) -> list[str]:
+    def host_flags(self) -> list[str]:
         return _limit_flags() + _runtime_flags() if self.name == "podman" else []
 
     def invocation(self, launch: Launch, container: str) -> Invocation:
         argv = [self.program, "run", "--rm", f"--name={container}", "--pull=never"]
-        argv += ["--network=none", "--shm-size=2g", *self._flags()]
+        argv += ["--network=none", "--shm-size=2g", *self.host_flags()]
         if launch.binds:
             argv.append("--security-opt=label=disable")  # SELinux would deny them
         if launch.gpu:
@@ -98,7 +98,7 @@ class Oci:
 
     def build_command(self) -> list[str]:
         if self.name == "podman":
-            return [self.program, "build", "--layers", "--force-rm", *self._flags()]
+            return [self.program, "build", "--layers", "--force-rm", *self.host_flags()]
         # From version 23 the client reaches BuildKit only through its buildx plug-in. A machine
         # may have several clients.
         for folder in os.get_exec_path():

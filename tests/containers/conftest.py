@@ -1,0 +1,115 @@
+"""Real engines and a really built cu130. With no engine, these tests fail: they do not skip."""
+
+import shutil
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+from support import checks_of, read_certificate, torchkiln
+
+from torchkiln import engines
+from torchkiln.certify import host
+
+IMAGE = "torchkiln:cu130"
+
+
+@pytest.fixture(scope="session")
+def oci():
+    return engines.find_oci()
+
+
+@pytest.fixture(scope="session")
+def image(oci):
+    done = torchkiln("build", "cu130")
+    assert done.returncode == 0, done.stderr
+    return IMAGE
+
+
+@pytest.fixture(scope="session")
+def big_files():
+    """A folder that any user can read, and that goes at the end: pytest keeps its own."""
+    with tempfile.TemporaryDirectory(prefix="torchkiln-tests-") as folder:
+        Path(folder).chmod(0o755)
+        yield Path(folder)
+
+
+def converted(out, *flags):
+    done = torchkiln("sif", "cu130", "--out", out, *flags)
+    assert done.returncode == 0, done.stderr
+    return out
+
+
+@pytest.fixture(scope="session")
+def sif(image, big_files):
+    return converted(big_files / "a, b: c.sif")
+
+
+@pytest.fixture(scope="session")
+def sandbox(image, big_files):
+    return converted(big_files / "sandbox", "--sandbox")
+
+
+@pytest.fixture
+def shell(oci, image):
+    """Run a shell line in a container, and return the outcome."""
+
+    def shell(line, *, image=image, status=0, **options):
+        outcome = engines.run(
+            oci, engines.Launch(image, ["bash", "-ec", line], **options), timeout=900
+        )
+        assert status is None or outcome.status == status, outcome.stdout + outcome.stderr
+        return outcome
+
+    return shell
+
+
+@pytest.fixture
+def derive(oci, image, tmp_path):
+    """Build an image FROM ours with these Dockerfile lines."""
+    tags = []
+
+    def derive(*lines):
+        context = tmp_path / "context"
+        shutil.rmtree(context, ignore_errors=True)
+        context.mkdir()
+        (context / "Dockerfile").write_text("\n".join([f"FROM {image}", *lines]))
+        tags.append(f"torchkiln-test:{uuid.uuid4().hex[:8]}")
+        command = [*oci.build_command(), "--network=host", f"--tag={tags[-1]}", context]
+        subprocess.run(["env", "DOCKER_BUILDKIT=1", *command], check=True, capture_output=True)
+        return tags[-1]
+
+    yield derive
+    for tag in tags:
+        subprocess.run([oci.program, "rmi", tag], capture_output=True)
+
+
+@pytest.fixture
+def certify(tmp_path):
+    """Certify through the command line. Returns the certificate and its checks by id."""
+
+    def certify(target, *flags, only=(), env=None):
+        out = tmp_path / "out"
+        done = torchkiln(
+            "certify", target, "--out", out, *flags, *(f"--only={n}" for n in only), env=env
+        )
+        assert done.returncode in (0, 1), done.stderr
+        certificate = read_certificate(out)
+        assert certificate["passed"] == (done.returncode == 0)
+        print(done.stdout)
+        return certificate, checks_of(certificate)
+
+    return certify
+
+
+@pytest.fixture
+def no_gpu():
+    if host.has_gpu():
+        pytest.skip("this test is about hosts without a GPU")
+
+
+@pytest.fixture
+def gpu():
+    if not host.has_gpu():
+        pytest.skip("this machine has no GPU")

@@ -1,0 +1,126 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, torchkiln
+
+from torchkiln.build import network
+from torchkiln.engines import Bind
+
+
+def test_size_tags_labels_and_variables(oci, image):
+    found = oci.require(image)
+    assert found["Size"] <= 5.9e9
+    assert found["Id"] == oci.require("torchkiln:2.11.0-cu130")["Id"]
+    assert found["Config"]["Labels"]["org.opencontainers.image.version"] == "2.11.0-cu130"
+    assert list(found["Config"]["Volumes"]) == ["/cache"]
+    env = oci.image_env(image)
+    assert env["NVIDIA_REQUIRE_CUDA"] == "cuda>=13.0"
+    assert "compute" in env["NVIDIA_DRIVER_CAPABILITIES"]
+    assert "NVIDIA_VISIBLE_DEVICES" not in env
+
+
+def test_any_uid_can_verify_the_image_and_write_the_cache(shell):
+    assert "match the manifest" in shell("touch /cache/mine; torchkiln verify", user=54321).stdout
+
+
+def test_importing_the_stack_compiles_no_bytecode(shell):
+    imports = "import torch._inductor.compile_fx, torchvision, triton, pip"
+    shell(f"touch /tmp/start; python -c '{imports}'; ! find /opt -newer /tmp/start | grep .")
+
+
+def test_no_library_is_there_twice_and_no_driver_is_on_the_loaders_path(shell):
+    files = json.loads(shell("cat /opt/torchkiln/manifest.json").stdout)["files"]
+    listed = shell("find /opt /usr/local -type f -size +1M").stdout.split()
+    hashes = [files[path].split()[1] for path in listed if "/site-packages/" in path]
+    assert len(hashes) == len(set(hashes)) > 50
+    assert shell("find /usr/local/cuda/lib64 -maxdepth 1 -type f").stdout == ""
+    assert "libcuda.so" not in shell("ldconfig -p").stdout
+
+
+def test_a_login_shell_keeps_python_and_nvcc(shell):
+    assert "release 13.0" in shell("bash -lc 'python -V && nvcc --version'").stdout
+
+
+def test_the_hosts_settings_leave_no_trace(oci, image, shell):
+    history = subprocess.check_output([oci.program, "history", "--no-trunc", image], text=True)
+    assert "://" not in history
+    assert shell("find /tmp /root /opt/python/conda-meta -type f || true").stdout == ""
+    shell("grep ^deb /usr/share/doc/apt/examples/sources.list | cmp - /etc/apt/sources.list")
+
+
+def test_pip_installs_but_will_not_replace_the_stack(oci, image):
+    bundle = network.ca_bundle()
+    flags = [f"--env={name}={value}" for name, value in network.download_env().items()]
+    flags += [f"--env=PIP_INDEX_URL={index}"] if (index := network.wheel_index()) else []
+    flags += [f"--volume={bundle}:/ca:ro", "--env=PIP_CERT=/ca"] if bundle else []
+    script = "pip install -q einops && python -c 'import einops' && ! pip install triton==3.5.1"
+    done = subprocess.run(
+        [
+            oci.program,
+            "run",
+            "--rm",
+            "--network=host",
+            *oci.host_flags(),
+            *flags,
+            image,
+            "bash",
+            "-c",
+            script,
+        ],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "(constraint) triton==3.6.0" in done.stdout + done.stderr
+
+
+def test_the_judge_on_real_tensors(shell):
+    script = ROOT / "tests/containers/scripts"
+    assert (
+        "4 wrong results refused" in shell("python /s/judge.py", binds=[Bind(script, "/s")]).stdout
+    )
+
+
+def test_a_failed_download_is_named_and_changes_nothing(oci, image, tmp_path):
+    before = oci.require(image)["Id"]
+    env = {"XDG_CACHE_HOME": str(tmp_path), "CONDA_CHANNEL_ALIAS": "http://127.0.0.1:9"}
+    done = torchkiln("build", "cu130", env=env)
+    assert done.returncode == 2
+    assert "a download failed" in done.stderr
+    assert oci.require(image)["Id"] == before
+    assert not list(tmp_path.glob("torchkiln/environments/*"))
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small file system needs root")
+def test_a_full_disk_is_named_and_leaves_nothing(oci, image, tmp_path):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m", "none", tmp_path], check=True)
+    try:
+        done = torchkiln("sif", "cu130", "--out", tmp_path / "x.sif")
+        assert done.returncode == 2
+        assert "the disk is full" in done.stderr
+        assert not list(tmp_path.iterdir())
+    finally:
+        subprocess.run(["umount", tmp_path], check=True)
+    assert "torchkiln-" not in subprocess.check_output([oci.program, "ps", "-a"], text=True)
+
+
+@pytest.mark.full
+def test_an_uncached_build_from_an_installed_wheel_has_the_same_digest(oci, shell, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    subprocess.run([tmp_path / "venv/bin/pip", "install", "-q", ROOT], check=True)
+    tag = "torchkiln-test:again"
+    command = [tmp_path / "venv/bin/torchkiln", "build", "cu130", "--no-cache", "--tag", tag]
+    env = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    try:
+        subprocess.run(command, check=True, cwd=tmp_path, env=env, umask=0o077)
+        first, second = (
+            json.loads(shell("cat /opt/torchkiln/manifest.json", **which).stdout)
+            for which in ({}, {"image": tag})
+        )
+        assert set(first["files"].items()) ^ set(second["files"].items()) == set()
+        assert first == second
+    finally:
+        subprocess.run([oci.program, "rmi", tag])
