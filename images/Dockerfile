@@ -34,6 +34,8 @@ RUN --mount=type=bind,source=scripts/stack,target=/tmp/build/stack \
 ARG CUDA_MAJOR
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENV NVIDIA_REQUIRE_CUDA="cuda>=${CUDA_MAJOR}.0"
+# A host's PYTHONHOME kills Python before any hook runs. Empty means unset, and keeps it out.
+ENV PYTHONHOME=""
 
 ARG BASE_ENV_NAMES
 RUN --mount=type=bind,source=scripts/install-core.sh,target=/tmp/build/install-core.sh \
@@ -41,7 +43,7 @@ RUN --mount=type=bind,source=scripts/install-core.sh,target=/tmp/build/install-c
     --mount=type=bind,source=variant.json,target=/tmp/build/variant.json \
     --mount=type=bind,source=torchkiln_core,target=/tmp/build/torchkiln_core \
     bash /tmp/build/install-core.sh \
-    && torchkiln seal PATH CUDA_HOME NVIDIA_DRIVER_CAPABILITIES NVIDIA_REQUIRE_CUDA ${BASE_ENV_NAMES}
+    && torchkiln seal PATH CUDA_HOME PYTHONHOME NVIDIA_DRIVER_CAPABILITIES NVIDIA_REQUIRE_CUDA ${BASE_ENV_NAMES}
 
 ARG VARIANT
 ARG TORCHKILN_VERSION
@@ -62,3 +64,15 @@ LABEL org.opencontainers.image.title="torchkiln" \
 
 VOLUME /cache
 CMD ["bash"]
+
+# `torchkiln build --with`: here BASE_IMAGE is the variant's own image.
+FROM ${BASE_IMAGE} AS derived
+ARG GCC
+RUN --mount=type=bind,source=scripts/install-extras.sh,target=/tmp/build/install-extras.sh \
+    --mount=type=bind,source=scripts/install-debian.sh,target=/tmp/build/install-debian.sh \
+    --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
+    --mount=type=bind,source=extras/debian-packages.txt,target=/tmp/build/debian-packages.txt \
+    --mount=type=bind,source=extras/requirements.txt,target=/tmp/build/requirements.txt \
+    --mount=type=bind,source=tools.tar,target=/tmp/build/tools.tar \
+    --mount=type=secret,id=network --mount=type=secret,id=ca \
+    bash /tmp/build/install-extras.sh

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Install torchkiln_core, its command and the cache volume.
+# Install torchkiln_core, its command, its start-up hook and the cache volume.
 set -euo pipefail
 umask 022
 echo "==> installing torchkiln_core, and writing the manifest"
@@ -14,3 +14,21 @@ install -m 755 /tmp/build/files/torchkiln /opt/python/bin/
 ln -sfn /opt/python/bin/torchkiln /usr/local/bin/
 install -D -m 644 /tmp/build/files/profile.sh /etc/profile.d/torchkiln.sh
 install -d -m 1777 /cache
+
+# See LINK_LIBCUDA and FIRST in torchkiln_core/layout.py.
+mkdir /opt/torchkiln/link
+ln -s /usr/local/cuda/lib64/stubs/libcuda.so /opt/torchkiln/link/libcuda.so
+ln -s libcuda.so /opt/torchkiln/link/libcuda.so.1
+python -B - <<'END'
+import os, shutil
+from torchkiln_core import layout, stack
+from torchkiln_core.startup.repairs.compilers import TOOLS
+
+stack.record()
+links = {f"{tool}/{tool}": shutil.which(tool) for tool in TOOLS}
+links["libstdc++/libstdc++.so.6"] = stack.load().libraries["libstdc++.so.6"]
+for name, target in links.items():
+    os.makedirs(os.path.dirname(f"{layout.FIRST}/{name}"))
+    os.symlink(target, f"{layout.FIRST}/{name}")
+END
+install -m 644 /tmp/build/files/torchkiln.pth "$site/"

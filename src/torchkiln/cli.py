@@ -98,17 +98,25 @@ def lock(
 def build(
     context: typer.Context,
     name: VariantName,
+    requirements: Annotated[
+        Path | None, typer.Option("--with", metavar="FILE", help="Add these Python requirements.")
+    ] = None,
+    apt: Annotated[
+        list[str] | None, typer.Option(metavar="PACKAGE", help="Add this Debian package.")
+    ] = None,
     tag: Annotated[str | None, typer.Option(help="Use this tag instead.")] = None,
     base: Annotated[str | None, typer.Option(help="Start from this Debian image.")] = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Redo every step.")] = False,
     engine: BuilderOption = None,
 ) -> None:
     """Build the image torchkiln:VARIANT."""
+    from torchkiln.build.extras import read_extras
     from torchkiln.build.image import build_image
 
     variant = _matrix(context).variant(name)
+    extras = read_extras(requirements, apt or [])
     builder = find_oci(engine.value if engine else None)
-    print(build_image(builder, variant, tag=tag, base=base, no_cache=no_cache))
+    print(build_image(builder, variant, extras=extras, tag=tag, base=base, no_cache=no_cache))
 
 
 @app.command()
@@ -146,9 +154,12 @@ def certify(
     require_gpu: Annotated[bool, typer.Option("--require-gpu", help="Fail without one.")] = False,
     only: Annotated[list[str] | None, typer.Option(metavar="ID", help="Just this check.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: dist/TARGET.")] = None,
+    controls: Annotated[
+        bool, typer.Option("--controls", help="See each scenario fail, too.")
+    ] = False,
     build_first: BuildFirst = False,
 ) -> None:
-    """Run the suite in the image, and write certificate.json."""
+    """Run the suite and the hostile-host scenarios, and write certificate.json."""
     from torchkiln.certify import certify
     from torchkiln.target import resolve
     from torchkiln_core.bench.suite import Options
@@ -159,7 +170,7 @@ def certify(
         build(context, target, engine=Builder(engine.value) if engine else None)
     found = resolve(target, engine.value if engine else None, _matrix(context))
     options = Options(quick=quick, require_gpu=require_gpu, only=tuple(only or ()))
-    if not certify(found, options, out or paths.DIST / found.label):
+    if not certify(found, options, out or paths.DIST / found.label, controls=controls):
         raise typer.Exit(CHECK_FAILED)
 
 

@@ -24,7 +24,7 @@ _CAUSES = (
     (
         r"no solution found|cannot solve|conflicting dependencies",
         "the requirements conflict",
-        "Change the requirement named above.",
+        "Change the requirement named above. torch, Triton and CUDA stay as the variant has them.",
     ),
     (
         r"certificate verif|unknown ?issuer|unknown authority|invalid peer certificate",

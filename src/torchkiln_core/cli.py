@@ -36,6 +36,21 @@ def _bench(args: argparse.Namespace) -> int:
     return 0 if report.passed() else CHECK_FAILED
 
 
+def _env(args: argparse.Namespace) -> int:
+    from .startup.exports import shell_lines
+
+    print("\n".join(shell_lines()))
+    return 0
+
+
+def _cache(args: argparse.Namespace) -> int:
+    from .cache import commands
+
+    if args.action == "info":
+        return commands.info(args.json)
+    return commands.verify() if args.action == "verify" else commands.prune(args.size)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="torchkiln", description=__doc__)
     parser.add_argument("--version", action="version", version=__version__)
@@ -53,6 +68,19 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--image-env", type=json.loads, help=argparse.SUPPRESS)
     check.add_argument("--json", action="store_true")
     check.set_defaults(run=_verify)
+
+    env = commands.add_parser("env", help='print the repaired settings: eval "$(torchkiln env)"')
+    env.set_defaults(run=_env)
+
+    cache = commands.add_parser("cache", help="manage this user's compiled code")
+    cache.set_defaults(run=_cache)
+    actions = cache.add_subparsers(dest="action", required=True)
+    actions.add_parser("info", help="where it is, and how large").add_argument(
+        "--json", action="store_true"
+    )
+    actions.add_parser("verify", help="list damaged files")
+    prune = actions.add_parser("prune", help="remove damaged files, and the least recently used")
+    prune.add_argument("--size", help="what to keep, such as 2G; 0 empties it (default: the cap)")
 
     seal = commands.add_parser("seal", help="write the manifest: the last step of a Dockerfile")
     seal.add_argument("names", nargs="*", metavar="NAME", help="a variable that your ENV adds")

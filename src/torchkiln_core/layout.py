@@ -6,3 +6,6 @@ VARIANT = KILN + "/variant.json"
 PYTHON = "/opt/python"
 CUDA_HOME = "/usr/local/cuda"
 CACHE_VOLUME = "/cache"
+STACK = KILN + "/stack.json"
+LINK_LIBCUDA = KILN + "/link"  # a stub under both of libcuda's names, never on the loader's path
+FIRST = KILN + "/first"  # a folder for each tool or library, to put that one alone before a site's

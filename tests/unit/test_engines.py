@@ -32,7 +32,7 @@ def test_any_path_stays_one_field_of_a_mount(name):
 def test_a_users_apptainer_settings_stay_out_of_a_certification(monkeypatch):
     for name in ("APPTAINER_BINDPATH", "APPTAINERENV_CC", "APPTAINER_TMPDIR"):
         monkeypatch.setenv(name, "/x")
-    env = Apptainer("apptainer", "0").invocation(Launch("image", ["true"]), "name").env
+    env = Apptainer("apptainer", "0").invocation(Launch("image", ["true"]), "name").environment()
     assert [name for name in env if name.startswith("APPTAINER")] == ["APPTAINER_TMPDIR"]
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from torchkiln import __version__, paths, process
 from torchkiln.build import conda, network
 from torchkiln.build.base import ensure_base
+from torchkiln.build.extras import Extras
 from torchkiln.build.lockfile import conda_lock, tools_lock, wheels_lock
 from torchkiln.engines import Oci
 from torchkiln.matrix import Variant
@@ -49,46 +50,23 @@ def _show_progress(line: str) -> None:
 
 
 def _build(
-    engine: Oci,
-    variant: Variant,
-    pins: Mapping[str, str],
-    arguments: Mapping[str, str],
-    flags: Sequence[str],
+    engine: Oci, context: Path, stage: str, arguments: Mapping[str, str], flags: Sequence[str]
 ) -> None:
-    with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
-        context = Path(folder, "context")
-        _fill_context(context, variant, pins)
-        secrets = network.write_secrets(Path(folder), variant.stack.debian)
-        command = [
-            *engine.build_command(),
-            "--network=host",  # a site's proxy may listen on loopback
-            *(f"--secret=id={name},src={path}" for name, path in secrets.items()),
-            *(f"--build-arg={name}={value}" for name, value in arguments.items()),
-            *flags,
-            str(context),
-        ]
-        env = os.environ | {"DOCKER_BUILDKIT": "1"}
-        process.run(command, f"building {variant.name}", env=env, on_line=_show_progress)
+    command = [
+        *engine.build_command(),
+        f"--target={stage}",
+        "--network=host",  # a site's proxy may listen on loopback
+        *(f"--build-arg={name}={value}" for name, value in arguments.items()),
+        *flags,
+        str(context),
+    ]
+    env = os.environ | {"DOCKER_BUILDKIT": "1"}
+    process.run(command, f"building {arguments['VARIANT']}", env=env, on_line=_show_progress)
 
 
-def build_image(
-    engine: Oci,
-    variant: Variant,
-    *,
-    tag: str | None = None,
-    base: str | None = None,
-    no_cache: bool = False,
-) -> str:
-    """Build and tag the image, and return its first tag."""
-    if tag is not None and not _TAG.fullmatch(tag):
-        raise KilnError(f"{tag!r} can't be an image's tag", "Use the form name:tag, in lower case.")
-    started = time.monotonic()
+def _arguments(engine: Oci, variant: Variant, base: str) -> dict[str, str]:
     stack = variant.stack
-    locks = (wheels_lock(variant), conda_lock(variant), tools_lock(variant))
-    pins = {lock.name: lock.read() for lock in locks}
-    engine.build_command()  # a client that can't build is reported before any download
-    base = ensure_base(engine, stack.debian, base, fresh=no_cache)
-    arguments = {
+    return {
         "BASE_IMAGE": base,
         "BASE_ENV_NAMES": " ".join(engine.image_env(base)),
         "VARIANT": variant.name,
@@ -100,10 +78,41 @@ def build_image(
         "CUDA_MAJOR": stack.cuda.split(".")[0],
         "GCC": stack.gcc,
     }
-    tags = (tag,) if tag else variant.tags
-    flags = [f"--tag={each}" for each in tags] + (["--no-cache"] if no_cache else [])
-    say(f"building {tags[0]} with {engine.name}")
-    _build(engine, variant, pins, arguments, flags)
+
+
+def build_image(
+    engine: Oci,
+    variant: Variant,
+    *,
+    extras: Extras | None = None,
+    tag: str | None = None,
+    base: str | None = None,
+    no_cache: bool = False,
+) -> str:
+    """Build and tag the image, and return its first tag. With `extras`, a derived one too."""
+    if tag is not None and not _TAG.fullmatch(tag):
+        raise KilnError(f"{tag!r} can't be an image's tag", "Use the form name:tag, in lower case.")
+    if extras and tag in variant.tags:
+        raise KilnError(f"{tag} is the variant's own tag", "Give the derived image another.")
+    started = time.monotonic()
+    locks = (wheels_lock(variant), conda_lock(variant), tools_lock(variant))
+    pins = {lock.name: lock.read() for lock in locks}
+    engine.build_command()  # a client that can't build is reported before any download
+    base = ensure_base(engine, variant.stack.debian, base, fresh=no_cache)
+    stages = {"image": (base, (tag,) if tag and not extras else variant.tags)}
+    if extras:
+        stages["derived"] = (variant.tag, (tag or f"{variant.tag}-with-{extras.key}",))
+    with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
+        context = Path(folder, "context")
+        _fill_context(context, variant, pins)
+        (extras or Extras("", ())).write(context / "extras")
+        secrets = network.write_secrets(Path(folder), variant.stack.debian)
+        flags = [f"--secret=id={name},src={path}" for name, path in secrets.items()]
+        flags += ["--no-cache"] if no_cache else []
+        for stage, (parent, tags) in stages.items():
+            say(f"building {tags[0]} with {engine.name}")
+            tagging = [f"--tag={each}" for each in tags]
+            _build(engine, context, stage, _arguments(engine, variant, parent), flags + tagging)
     size = engine.require(tags[0])["Size"] / 1e9
     say(f"built {', '.join(tags)}: {size:.2f} GB, {time.monotonic() - started:.0f} s")
     return tags[0]

@@ -1,7 +1,6 @@
 """One certification, from the content digest to certificate.json."""
 
 import json
-import os
 import shutil
 import tempfile
 import time
@@ -13,6 +12,7 @@ from typing import Any
 
 from torchkiln import engines, paths, process
 from torchkiln.certify import host
+from torchkiln.certify.scenarios import run_scenarios
 from torchkiln.engines import Bind, Launch, Oci, Outcome
 from torchkiln.target import Target
 from torchkiln_core import certificate
@@ -20,6 +20,7 @@ from torchkiln_core.bench.suite import Options, check_ids, require_known
 from torchkiln_core.certificate import Check, Report
 from torchkiln_core.errors import say
 from torchkiln_core.files import write_atomically
+from torchkiln_core.scenarios.catalog import SCENARIOS
 
 MOUNTED_CORE = "/run/torchkiln"
 _GPU_FIX = {
@@ -66,14 +67,11 @@ def content(target: Target, scratch: Path) -> tuple[str, Check]:
 
 def _suite(target: Target, options: Options, gpu: bool, scratch: Path) -> Report:
     flags = ["--quick"] * options.quick + ["--require-gpu"] * (options.require_gpu or gpu)
-    flags += [f"--only={name}" for name in options.only]
-    env, binds = {}, []
-    if gpu and "CUDA_VISIBLE_DEVICES" in os.environ:
-        env["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"]
-    if not isinstance(target.engine, Oci):  # the image is read-only
-        (scratch / "tmp").mkdir()
-        binds.append(Bind(scratch / "tmp", "/tmp", writable=True))
-    launch = Launch(target.image, ["torchkiln", "bench", "--json", *flags], gpu, env, binds)
+    if options.only:
+        flags += [f"--only={name}" for name in ["gpu", *options.only] if name not in SCENARIOS]
+    (scratch / "tmp").mkdir()
+    command = ["torchkiln", "bench", "--json", *flags]
+    launch = Launch(target.image, command, gpu, host.gpu_env() if gpu else {}, tmp=scratch / "tmp")
     outcome = engines.run(target.engine, launch, on_stderr=say)
     if result := _json_result(outcome):
         report = Report(result["facts"], [Check(**check) for check in result["checks"]])
@@ -91,17 +89,36 @@ def _suite(target: Target, options: Options, gpu: bool, scratch: Path) -> Report
     return report
 
 
-def certify(target: Target, options: Options, out: Path) -> bool:
+def _scenarios(
+    target: Target, options: Options, report: Report, scratch: Path, controls: bool
+) -> list[Check]:
+    if options.only:
+        chosen = [scenario for scenario in SCENARIOS.values() if scenario.id in options.only]
+    elif options.quick:
+        founding = (scenario for scenario in SCENARIOS.values() if scenario.founding)
+        return [Check(scenario.id, "skipped", "not part of --quick") for scenario in founding]
+    else:
+        chosen = list(SCENARIOS.values())
+    if not chosen:
+        return []
+    # With the plain start broken, every scenario would only repeat that.
+    if broken := [check.id for check in report.checks if check.blocks and check.required]:
+        return [Check(s.id, "skipped", f"{broken[0]} failed", required=s.founding) for s in chosen]
+    return run_scenarios(target, chosen, report.facts, scratch, controls=controls)
+
+
+def certify(target: Target, options: Options, out: Path, *, controls: bool = False) -> bool:
     """Write `out`/certificate.json, print its table, and return whether it passed."""
-    require_known(options.only, ["gpu", *check_ids()])
+    require_known(options.only, ["gpu", *check_ids(), *SCENARIOS])
     out.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out).close()  # find out now, not after the whole suite
     started = time.monotonic()
     with _scratch() as scratch:
         digest, content_check = content(target, scratch)
         report = _suite(target, options, host.has_gpu(), scratch)
+        scenarios = _scenarios(target, options, report, scratch, controls)
     issued = certificate.assemble(
-        Report(report.facts, [content_check, *report.checks]),
+        Report(report.facts, [content_check, *report.checks, *scenarios]),
         digest=digest,
         scope=options.scope,
         engine={"name": target.engine.name, "version": target.engine.version},

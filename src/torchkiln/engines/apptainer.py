@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchkiln import process
-from torchkiln.engines.launch import Invocation, Launch
+from torchkiln.engines.launch import Bind, Invocation, Launch
 from torchkiln.engines.oci import mount_option
 from torchkiln_core.errors import KilnError
 
@@ -22,18 +22,34 @@ class Apptainer:
     name: str = "apptainer"
 
     def invocation(self, launch: Launch, container: str) -> Invocation:
-        env = {k: v for k, v in os.environ.items() if not _INTRUDING.match(k)}
         argv = [self.program, "--quiet", "exec"]
         if os.geteuid() == 0:
             argv.append("--userns")  # works for a root that lacks some capabilities, too
+        if not launch.leaked_env:
+            argv.append("--cleanenv")
         # --no-eval: values stay text. --pid: nothing outlives the command.
-        argv += ["--cleanenv", "--no-eval", "--pid", "--pwd=/"]
-        argv.append("--no-mount=home,cwd,tmp,hostfs,bind-paths")
+        argv += ["--no-eval", "--pid", "--pwd=/"]
+        binds = list(launch.binds)
+        if launch.small_tmp:
+            argv += ["--containall", "--no-mount=home,cwd,hostfs,bind-paths"]
+        else:
+            argv.append("--no-mount=home,cwd,tmp,hostfs,bind-paths")
+            binds += [Bind(launch.tmp, "/tmp", writable=True)] if launch.tmp else []
+        if launch.home:
+            argv.append(f"--home={launch.home}")
         if launch.gpu:
             argv.append("--nv")
-        env |= {f"APPTAINERENV_{name}": value for name, value in launch.env.items()}
-        argv += [f"--mount={mount_option(bind)}" for bind in launch.binds]
-        return Invocation([*argv, str(Path(launch.image).absolute()), *launch.command], env)
+        argv += [f"--mount={mount_option(bind)}" for bind in binds]
+        env = {**launch.leaked_env, **{f"APPTAINERENV_{k}": v for k, v in launch.env.items()}}
+        argv += [str(Path(launch.image).absolute()), *launch.command]
+        return Invocation(argv, env, lambda name: not _INTRUDING.match(name))
+
+    def cannot(self, launch: Launch) -> str | None:
+        if launch.tmpfs:
+            return "Apptainer can't mount a file system with chosen options"
+        if launch.cpus:
+            return "Apptainer sets a CPU quota only where the site delegates cgroups"
+        return "Apptainer can't change the uid" if launch.user is not None else None
 
     def remove(self, container: str) -> None:
         """Nothing to do: the container ends with its process."""

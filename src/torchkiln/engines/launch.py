@@ -1,5 +1,8 @@
 """A launch, whatever the engine, and running one so that no container outlives it."""
 
+import contextlib
+import math
+import os
 import subprocess
 import threading
 import time
@@ -29,12 +32,23 @@ class Launch:
     env: Mapping[str, str] = field(default_factory=dict)
     binds: Sequence[Bind] = ()
     user: int | None = None
+    leaked_env: Mapping[str, str] = field(default_factory=dict)  # given as the host's own would be
+    home: str | None = None  # HOME; a bind puts something there
+    tmp: Path | None = None  # serves as /tmp where the engine has no writable layer
+    small_tmp: bool = False  # /tmp is 64 MB of memory instead
+    read_only: bool = False
+    tmpfs: Mapping[str, str] = field(default_factory=dict)  # a path, and its mount options
+    cpus: int | None = None
 
 
 @dataclass(frozen=True)
 class Invocation:
     argv: Sequence[str]
-    env: Mapping[str, str] | None = None  # of the engine's own process; None inherits
+    env: Mapping[str, str] = field(default_factory=dict)  # added to the engine's own
+    inherits: Callable[[str], bool] = lambda name: True
+
+    def environment(self) -> dict[str, str]:
+        return {**{k: v for k, v in os.environ.items() if self.inherits(k)}, **self.env}
 
 
 @dataclass(frozen=True)
@@ -54,6 +68,9 @@ class Engine(Protocol):
 
     def invocation(self, launch: Launch, container: str) -> Invocation: ...
 
+    def cannot(self, launch: Launch) -> str | None:
+        """Why this engine can't create what the launch describes."""
+
     def remove(self, container: str) -> None: ...
 
 
@@ -72,7 +89,8 @@ def run(
     engine: Engine,
     launch: Launch,
     *,
-    timeout: float | None = None,
+    timeout: float = math.inf,
+    cancelled: threading.Event | None = None,
     on_stderr: Callable[[str], None] = lambda _: None,
 ) -> Outcome:
     container = container_name()
@@ -82,7 +100,7 @@ def run(
     stderr: list[str] = []
     child = subprocess.Popen(
         invocation.argv,
-        env=invocation.env,
+        env=invocation.environment(),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -98,9 +116,11 @@ def run(
         ]
         for reader in readers:
             reader.start()
-        status = child.wait(timeout)
-    except subprocess.TimeoutExpired:
-        pass
+        while status is None and time.monotonic() - started < timeout:
+            if cancelled and cancelled.is_set():
+                break
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                status = child.wait(0.5)
     finally:
         if status is None:
             engine.remove(container)

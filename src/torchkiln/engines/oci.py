@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import resource
 import shutil
 from collections.abc import Iterator
@@ -60,10 +61,26 @@ class Oci:
             argv.append("--gpus=all" if self.name == "docker" else "--device=nvidia.com/gpu=all")
         if launch.user is not None:
             argv.append(f"--user={launch.user}:{launch.user}")
-        argv += [f"--env={name}={value}" for name, value in launch.env.items()]
+            if self.name == "podman":
+                argv.append("--passwd=false")  # as Docker and Kubernetes: no entry is made up
+        if launch.read_only:
+            argv.append("--read-only")
+        if launch.cpus:
+            argv.append(f"--cpus={launch.cpus}")
+        tmpfs = {**({"/tmp": "exec,size=64m"} if launch.small_tmp else {}), **launch.tmpfs}
+        argv += [f"--tmpfs={path}:{options}" for path, options in tmpfs.items()]
+        env = {**launch.leaked_env, **launch.env, **({"HOME": launch.home} if launch.home else {})}
+        argv += [f"--env={name}={value}" for name, value in env.items()]
         argv += [f"--mount={mount_option(bind)}" for bind in launch.binds]
         argv += [f"--entrypoint={launch.command[0]}", launch.image, *launch.command[1:]]
         return Invocation(argv)
+
+    def cannot(self, launch: Launch) -> str | None:
+        if launch.cpus and self.name == "podman" and os.geteuid() != 0:
+            controllers = process.ask(self.program, "info", "--format={{.Host.CgroupControllers}}")
+            if "cpu" not in re.findall(r"\w+", controllers or ""):
+                return "rootless Podman can't set a CPU quota on this host"
+        return None
 
     def remove(self, container: str) -> None:
         at_once = ["--time=0"] if self.name == "podman" else []

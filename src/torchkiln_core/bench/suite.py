@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import socket
-import sys
 import tempfile
 import threading
 import time
@@ -18,6 +16,7 @@ from .. import resources
 from ..certificate import Check, Report
 from ..errors import KilnError, say
 from ..progress import Progress
+from ..relaunch import torchrun
 from . import child, schedule
 from .declare import Failed, Workload, device_of, why_skipped
 from .toolchain import PROBES
@@ -95,21 +94,13 @@ def _run_probe(run: Run, name: str, floor: schedule.Floor) -> Check:
         return _checked(name, True, lambda: run.call(name, "run", ".toolchain:probe", arguments))
 
 
-def _torchrun(ranks: int) -> list[str]:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        port = listener.getsockname()[1]
-    flags = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    return [sys.executable, "-m", "torch.distributed.run", *flags, "--no-python"]
-
-
 def _ranks(workload: Workload, facts: Mapping[str, Any]) -> int:
     return max(2, len(facts["gpus"])) if workload.distributed else 1
 
 
 def _run_workload(run: Run, workload: Workload, floor: schedule.Floor) -> Check:
     def step(name: str, **options: Any) -> dict[str, Any]:
-        launcher = _torchrun(_ranks(workload, run.facts)) if workload.distributed else ()
+        launcher = torchrun(_ranks(workload, run.facts)) if workload.distributed else ()
         arguments = {"name": workload.id, "facts": run.facts}
         target = f".measure:{name}"
         return dict(run.call(workload.id, name, target, arguments, launcher=launcher, **options))

@@ -1,0 +1,73 @@
+"""Whether a cached file is whole, as far as its own format can tell."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from typing import Callable
+
+from .. import elf
+
+
+def _is_json(path: str) -> bool:
+    with open(path, "rb") as file:
+        json.load(file)
+    return True
+
+
+def _is_header(path: str) -> bool:
+    """gcc's precompiled header has no mark at its end, so its size is noted beside it."""
+    with open(path + ".size") as file:
+        return int(file.read()) == os.path.getsize(path)
+
+
+def _is_not_empty(path: str) -> bool:
+    return os.path.getsize(path) > 0
+
+
+_CHECKS: dict[str, Callable[[str], bool]] = {
+    **dict.fromkeys((".so", ".o", ".cubin"), elf.is_whole_file),
+    **dict.fromkeys((".json", ".best_config"), _is_json),
+    **dict.fromkeys((".py", ".cpp", ".h", ".ptx", ".llir", ".ttir", ".ttgir"), _is_not_empty),
+    ".gch": _is_header,
+}
+
+
+def is_damaged(path: str) -> bool:
+    check = _CHECKS.get(os.path.splitext(path)[1])
+    if check is None or not os.path.isfile(path):
+        return False
+    try:
+        return not check(path)
+    except (OSError, ValueError):
+        return True
+
+
+def note_built(path: str) -> None:
+    if path.endswith(".gch") and os.path.exists(path):
+        with open(path + ".size", "w") as file:
+            file.write(str(os.path.getsize(path)))
+
+
+def discard(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+
+
+def discard_if_damaged(path: str) -> None:
+    if is_damaged(path):
+        discard(path)
+
+
+def is_cut_short(path: str, content: str | bytes) -> bool:
+    """Whether the file holds only a beginning of `content`."""
+    wanted = (content.encode() if isinstance(content, str) else content).strip()
+    try:
+        if os.path.getsize(path) >= len(content.encode() if isinstance(content, str) else content):
+            return False
+        with open(path, "rb") as file:
+            found = file.read().strip()
+    except OSError:
+        return False
+    return found != wanted and wanted.startswith(found)

@@ -1,0 +1,90 @@
+"""Where the live cache goes.
+
+ROOT/torchkiln-UID/            private to one uid
+    v1-TOOLCHAIN-CPU/          compiled code: inductor/, triton/, extensions/, ...
+    home/  tmp/                stand-ins for a HOME or TMPDIR that can't be used
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+
+from .. import folders, layout
+from ..folders import MB, Folder
+from ..mounts import Mount
+
+FORMAT = "v1"
+ROOMY = 1024 * MB  # a precompiled header alone takes 120
+LEAST = 16 * MB
+# What Slurm, PBS, LSF, Grid Engine and HTCondor sites call a job's own disk.
+SCRATCH_VARIABLES = (
+    *("SLURM_TMPDIR", "PBS_JOBFS", "LOCAL_SCRATCH", "L_SCRATCH_JOB", "LSCRATCH"),
+    *("__LSF_JOB_TMPDIR__", "_CONDOR_SCRATCH_DIR", "TMPDIR"),
+)
+
+
+def private_folder(root: str) -> str | None:
+    """Our folder under `root`. One that someone else owns or can write is passed over."""
+    for suffix in ("", *(f".{number}" for number in range(1, 10))):
+        path = os.path.join(os.path.abspath(root), f"torchkiln-{os.geteuid()}{suffix}")
+        if not os.path.lexists(path) or folders.is_private(path):
+            return path
+    return None
+
+
+def examine_root(root: str, mounts: list[Mount]) -> Folder:
+    if private := private_folder(root):
+        return folders.examine(private, mounts)
+    return Folder(root, "holds only folders that others can write", 0, "")
+
+
+def default_roots(env: Mapping[str, str]) -> Iterator[str]:
+    # A TMPDIR of our own making lies in a root that is listed anyway.
+    scratch = [env.get(name, "") for name in SCRATCH_VARIABLES]
+    scratch = [path for path in scratch if f"/torchkiln-{os.geteuid()}" not in path]
+    home = env.get("HOME", "").rstrip("/")
+    home_cache = [home + "/.cache"] if os.path.isdir(home) else []
+    roots = [layout.CACHE_VOLUME, *scratch, "/tmp", "/var/tmp"]
+    yield from (
+        root for root in dict.fromkeys(roots) if os.path.isabs(root) and os.path.isdir(root)
+    )
+    yield from home_cache
+    if os.path.isdir("/dev/shm"):  # last, since it takes the job's memory
+        yield "/dev/shm"
+
+
+def unfit(folder: Folder) -> str | None:
+    """Why a folder that the user asked for can't work. Being slow or small is their choice."""
+    if not folder.problem and folder.free < LEAST:
+        return f"has only {folder.free // MB} MB free"
+    return folder.problem
+
+
+def choose(candidates: Iterable[Folder]) -> Folder | None:
+    """The first that is usable, local and roomy; otherwise the roomiest usable, local one."""
+    cramped = []
+    for folder in candidates:
+        if not unfit(folder) and not folder.is_network:
+            if folder.free >= ROOMY:
+                return folder
+            cramped.append(folder)
+    return max(cramped, key=lambda folder: folder.free, default=None)
+
+
+def cpu_type() -> str:
+    """Inductor and DeepSpeed compile with -march=native."""
+    lines = []
+    with open("/proc/cpuinfo") as file:
+        for line in file:
+            if not line.strip():
+                break
+            if line.split(":")[0].strip() in ("vendor_id", "cpu family", "model", "flags"):
+                lines.append(line)
+    return "".join(lines)
+
+
+def namespace(toolchain: str, *distinctions: str) -> str:
+    key = hashlib.sha256("\0".join(distinctions).encode(errors="replace")).hexdigest()[:10]
+    return f"{FORMAT}-{toolchain}-{key}"

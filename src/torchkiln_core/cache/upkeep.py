@@ -1,0 +1,139 @@
+"""List, verify and prune a user's compiled code. Models and tokens are never touched."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from . import integrity, place
+
+DEFAULT_CAP = "10G"
+IN_USE = ".in-use"
+# In these, an entry is a folder whose files belong together.
+_BY_FOLDER = ("triton", "extensions", "vllm", "flashinfer")
+
+
+class Entry(NamedTuple):
+    path: Path
+    size: int
+    used: float
+
+
+def parse_size(text: str) -> int:
+    """Bytes, from text such as 500M or 1.5GB. Raises ValueError."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])I?)?B?", text.strip().upper())
+    if not match:
+        raise ValueError(f"{text!r} is not a size such as 500M or 10G")
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+
+
+def namespaces(private: str) -> list[Path]:
+    return sorted(path for path in Path(private).glob(f"{place.FORMAT}-*") if not path.is_symlink())
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if path.is_symlink() or not path.is_dir():
+        yield path
+    else:
+        for folder, _, names in os.walk(path):
+            yield from (Path(folder, name) for name in names)
+
+
+def entries(namespace: Path) -> list[Entry]:
+    found = []
+    for part in (path for path in namespace.iterdir() if path.is_dir() and not path.is_symlink()):
+        for path in list(part.iterdir()) if part.name in _BY_FOLDER else _files(part):
+            with contextlib.suppress(FileNotFoundError):  # a running job renamed it
+                infos = [file.lstat() for file in _files(path)]
+                used = max((max(info.st_atime, info.st_mtime) for info in infos), default=0)
+                found.append(Entry(path, sum(info.st_size for info in infos), used))
+    return found
+
+
+def damaged(namespace: Path) -> list[Path]:
+    return sorted(path for path in _files(namespace) if integrity.is_damaged(str(path)))
+
+
+def to_evict(removable: Sequence[Entry], total: int, cap: int) -> list[Entry]:
+    """The least recently used entries whose removal brings `total` down to `cap`."""
+    chosen = []
+    for entry in sorted(removable, key=lambda entry: entry.used):
+        if total <= cap and cap:
+            break
+        chosen.append(entry)
+        total -= entry.size
+    return chosen
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        integrity.discard(str(path))
+
+
+class Pruned(NamedTuple):
+    freed: int
+    left: int
+    busy: int  # namespaces that a running job uses, which are left alone
+
+
+def _lock_if_idle(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
+def prune(private: str, cap: int, *, mend: bool = False) -> Pruned:
+    removable: list[Entry] = []
+    total = busy = 0
+    with contextlib.ExitStack() as locks:
+        for namespace in namespaces(private):
+            lock = locks.enter_context((namespace / IN_USE).open("a"))
+            idle = _lock_if_idle(lock.fileno())
+            found = entries(namespace)  # before `damaged`, whose reading counts as a use
+            if idle and mend:
+                for path in damaged(namespace):
+                    _remove(path)
+            removable += found if idle else []
+            total += sum(entry.size for entry in found)
+            busy += not idle
+        evicted = to_evict(removable, total, cap)
+        for entry in evicted:
+            _remove(entry.path)
+    freed = sum(entry.size for entry in evicted)
+    return Pruned(freed, total - freed, busy)
+
+
+def hold(namespace: str) -> int:
+    """Mark a namespace as in use until the descriptor is closed, or the process dies."""
+    descriptor = os.open(os.path.join(namespace, IN_USE), os.O_RDWR | os.O_CREAT, 0o600)
+    with contextlib.suppress(OSError):  # a file system without locks
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+    return descriptor
+
+
+def release_and_prune(descriptor: int, live: str, cap: int, owner: int) -> None:
+    """The last job to leave prunes. After a scan, the next waits a hundred times as long as that one took."""
+    if os.getpid() != owner:
+        return
+    private = os.path.dirname(live)
+    stamp = Path(private, ".next-prune")
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        started = time.time()
+        due = not stamp.exists() or stamp.stat().st_mtime <= started
+        if due and _lock_if_idle(descriptor):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            prune(private, cap)
+            stamp.touch()
+            os.utime(stamp, (started, started + 100 * (time.time() - started)))

@@ -1,0 +1,80 @@
+"""What a folder is good for, found by trying it."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import stat
+from typing import NamedTuple
+
+from .mounts import Mount
+
+MB = 1 << 20
+NETWORK_KINDS = frozenset(
+    {
+        *("nfs", "nfs4", "lustre", "gpfs", "beegfs", "panfs", "wekafs", "ceph", "cifs", "smb3"),
+        *("afs", "dvs", "pvfs2", "glusterfs", "sshfs", "gcsfuse", "s3fs", "juicefs", "daos"),
+        *("ceph-fuse", "mountpoint-s3"),
+    }
+)
+
+
+class Folder(NamedTuple):
+    path: str
+    problem: str | None  # why compiled code can't be kept there
+    free: int
+    kind: str  # of its file system
+
+    @property
+    def is_network(self) -> bool:
+        return self.kind.rpartition(".")[2] in NETWORK_KINDS
+
+
+def nearest_existing(path: str) -> str:
+    path = os.path.abspath(path)
+    while not os.path.lexists(path):
+        path = os.path.dirname(path)
+    return path
+
+
+def kind_of(path: str, mounts: list[Mount]) -> str:
+    """The last of the deepest mounts over `path` is the one that shows."""
+    inside = [m for m in mounts if (path + "/").startswith(m.point.rstrip("/") + "/")]
+    return str(max(reversed(inside), key=lambda mount: len(mount.point)).kind) if inside else ""
+
+
+def write_problem(path: str, *, executable: bool = False) -> str | None:
+    """Write a byte where `path` is or would be made, and map it as code. Leaves nothing."""
+    probe = os.path.join(nearest_existing(path), f".torchkiln-probe-{os.urandom(6).hex()}")
+    try:
+        descriptor = os.open(probe, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o700)
+    except OSError as error:
+        return f"can't be written ({error.strerror})"
+    try:
+        os.write(descriptor, b"\0")
+        if executable:
+            mmap.mmap(descriptor, 1, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC).close()
+    except PermissionError:
+        return "is mounted noexec"
+    except OSError as error:
+        return f"can't be written ({error.strerror})"
+    finally:
+        os.close(descriptor)
+        os.unlink(probe)
+    return None
+
+
+def examine(path: str, mounts: list[Mount]) -> Folder:
+    existing = os.path.realpath(nearest_existing(path))
+    if problem := write_problem(path, executable=True):
+        return Folder(path, problem, 0, kind_of(existing, mounts))
+    space = os.statvfs(existing)
+    # A file system without a size, such as ramfs, reports no blocks at all.
+    free = space.f_bavail * space.f_frsize if space.f_blocks else 1 << 40
+    return Folder(path, None, free, kind_of(existing, mounts))
+
+
+def is_private(path: str) -> bool:
+    """A real folder that only this uid can write."""
+    info = os.lstat(path)
+    return stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid() and not info.st_mode & 0o022

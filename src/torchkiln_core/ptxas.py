@@ -1,0 +1,74 @@
+"""Which ptxas can work, given the GPU, the driver and this Triton."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from collections.abc import Sequence
+from typing import NamedTuple
+
+Version = tuple[int, int]
+BLACKWELL = 100
+
+
+class Ptxas(NamedTuple):
+    path: str
+    version: Version
+    targets: Sequence[str]  # such as sm_90a
+
+
+def examine(path: str) -> Ptxas | None:
+    try:
+        version, usage = (
+            subprocess.run([path, flag], capture_output=True, text=True, timeout=20).stdout
+            for flag in ("--version", "--help")
+        )
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return None
+    if not (release := re.search(r"release (\d+)\.(\d+)", version)):
+        return None
+    targets = sorted(set(re.findall(r"'(sm_\d+[a-z]?)'", usage)))
+    return Ptxas(path, (int(release[1]), int(release[2])), targets)
+
+
+def variables(triton: Version) -> dict[str, range]:
+    """Each variable that this Triton reads, and the architectures for which it does."""
+    if triton == (3, 3):
+        second = "TRITON_PTXAS-BLACKWELL_PATH"
+    elif triton >= (3, 6):
+        second = "TRITON_PTXAS_BLACKWELL_PATH"
+    else:
+        return {"TRITON_PTXAS_PATH": range(1000)}
+    return {"TRITON_PTXAS_PATH": range(BLACKWELL), second: range(BLACKWELL, 1000)}
+
+
+def newest_accepted(triton: Version) -> Version:
+    """Triton maps a CUDA release to a PTX version, and gets later ones wrong or raises."""
+    for last_triton, cuda in (((3, 1), (12, 5)), ((3, 2), (12, 6)), ((3, 4), (12, 99))):
+        if triton <= last_triton:
+            return cuda
+    return (99, 0)
+
+
+def objection(ptxas: Ptxas, gpu: int, driver: Version | None, triton: Version) -> str | None:
+    release = "{}.{}".format(*ptxas.version)
+    target = f"sm_{gpu}a" if gpu >= 90 else f"sm_{gpu}"
+    if ptxas.version < (11, 4):
+        return f"is CUDA {release}, and Triton needs 11.4 or later"
+    if ptxas.version > newest_accepted(triton):
+        return "is CUDA {}, too new for Triton {}.{}".format(release, *triton)
+    if driver and ptxas.version[0] > driver[0]:
+        return f"is CUDA {release}, whose code a CUDA {driver[0]} driver can't load"
+    if target not in ptxas.targets:
+        return f"is CUDA {release}, which does not know {target}"
+    return None
+
+
+def choose(
+    candidates: Sequence[Ptxas], gpus: Sequence[int], driver: Version | None, triton: Version
+) -> Ptxas | None:
+    """The first that works for all these GPUs."""
+    for ptxas in candidates:
+        if not any(objection(ptxas, gpu, driver, triton) for gpu in gpus):
+            return ptxas
+    return None

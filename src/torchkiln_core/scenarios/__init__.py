@@ -1,0 +1,1 @@
+"""Hostile conditions under which the image must still compile."""

@@ -1,0 +1,94 @@
+"""What the build recorded about the image's stack, so that start-up need not find it out."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+from typing import NamedTuple
+
+from . import layout, ptxas
+from .driver import numbers
+
+
+class Stack(NamedTuple):
+    site: str
+    versions: dict[str, str]  # by distribution
+    floors: dict[str, str]  # the oldest version of each that torch accepts
+    cuda: str
+    architectures: list[int]
+    assemblers: list[ptxas.Ptxas]  # the preferred first
+    libraries: dict[str, str]  # a library's name, and our file of it
+    newest_glibcxx: str
+    toolchain: str  # changes whenever compiled code might
+
+    @property
+    def triton(self) -> tuple[int, int]:
+        major, minor = numbers(self.versions["triton"])[:2]
+        return major, minor
+
+
+def load() -> Stack:
+    with open(layout.STACK) as file:
+        fields = json.load(file)
+    fields["assemblers"] = [ptxas.Ptxas(p, (v[0], v[1]), t) for p, v, t in fields["assemblers"]]
+    return Stack(**fields)
+
+
+def normal_name(distribution: str) -> str:
+    return re.sub(r"[-.]", "_", distribution).lower()
+
+
+def _observe() -> Stack:
+    from importlib import metadata
+
+    with open(layout.VARIANT) as file:
+        variant = json.load(file)
+    site = sysconfig.get_paths()["purelib"]
+    versions = {normal_name(d.metadata["Name"]): d.version for d in metadata.distributions()}
+    floors = (
+        re.match(r"([\w.-]+) ?\(?>=([\d.]+)\)?$", r) for r in metadata.requires("torch") or []
+    )
+    assemblers = [
+        f"{layout.CUDA_HOME}/bin/ptxas",
+        *sorted(glob.glob(f"{site}/triton/**/ptxas*", recursive=True)),
+    ]
+    # The CUDA libraries come first: torch's own need them.
+    folders = (f"{layout.CUDA_HOME}/lib64", f"{site}/torch/lib")
+    paths = [path for folder in folders for path in sorted(glob.glob(f"{folder}/lib*.so*"))]
+    libraries = {os.path.basename(p): p for p in paths if not p.endswith(".so") or "/torch/" in p}
+    ours = [
+        f"{folder}/libstdc++.so.6"
+        for folder in (f"{layout.PYTHON}/lib", "/usr/lib/x86_64-linux-gnu")
+    ]
+    libraries["libstdc++.so.6"] = next(path for path in ours if os.path.exists(path))
+    with open(ours[1], "rb") as library:
+        glibcxx = {name.decode() for name in re.findall(rb"GLIBCXX_3[.\d]+", library.read())}
+    compiler = subprocess.check_output(["gcc", "--version"], text=True)
+    held = {n: v for n, v in versions.items() if n.startswith(("torch", "triton", "nvidia"))}
+    identity = json.dumps(
+        [held, compiler, sys.version, os.confstr("CS_GNU_LIBC_VERSION")], sort_keys=True
+    )
+    return Stack(
+        site=site,
+        versions=versions,
+        floors={normal_name(floor[1]): floor[2] for floor in floors if floor},
+        cuda=variant["cuda"],
+        architectures=[int(name[3:]) for name in variant["architectures"]],
+        assemblers=[found for found in map(ptxas.examine, assemblers) if found],
+        libraries=libraries,
+        newest_glibcxx=max(glibcxx, key=numbers),
+        toolchain=f"{variant['name']}-{hashlib.sha256(identity.encode()).hexdigest()[:10]}",
+    )
+
+
+def record() -> None:
+    """A step of the build."""
+    text = json.dumps(_observe()._asdict(), indent=1, sort_keys=True)
+    with open(layout.STACK, "w") as file:
+        file.write(text)

@@ -1,0 +1,83 @@
+"""The start-up hook, which torchkiln.pth installs in every interpreter.
+
+Every `python` pays for this module, so it imports nothing that is not loaded already. The repairs
+run when the first library that needs them is imported.
+"""
+
+import os
+import sys
+
+# A library, and the stage of repairs that must come before it.
+TRIGGERS = dict.fromkeys(
+    ("torch", "triton", "deepspeed", "vllm", "flashinfer", "cupy", "numba", "matplotlib"), "stack"
+)
+TRIGGERS["huggingface_hub"] = "hub"
+
+
+def mode() -> str:
+    value = os.environ.get("TORCHKILN", "").strip().lower()
+    return "off" if value in ("off", "0", "false", "no") else "warn" if value == "warn" else "on"
+
+
+def tell(text: str) -> None:
+    try:  # noqa: SIM105 (contextlib is not loaded yet)
+        os.write(2, f"torchkiln: {text}\n".encode(errors="replace"))
+    except OSError:
+        pass
+
+
+def foreign_entries() -> "list[str]":
+    """What PYTHONPATH and ~/.local put before the image's packages. A venv's own are meant."""
+    named = [] if sys.flags.ignore_environment else os.environ.get("PYTHONPATH", "").split(":")
+    entries = {os.path.abspath(entry) for entry in named if entry}
+    entries.add(getattr(sys.modules.get("site"), "USER_SITE", None) or "\0")
+    ours = tuple(prefix.rstrip("/") + "/" for prefix in (sys.prefix, sys.base_prefix))
+    return [entry for entry in sys.path if entry in entries and not entry.startswith(ours)]
+
+
+class Hook:
+    """A finder on sys.meta_path. Whatever goes wrong in it, the import goes on without it."""
+
+    def __init__(self) -> None:
+        self.watched = set(TRIGGERS)
+        self._busy: set[str] = set()
+        self._has_warned = False
+
+    def fault(self, error: Exception) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            tell(f"a start-up repair failed, and was left out: {error!r}. Please report this.")
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "Spec | None":
+        if name not in self.watched or name in self._busy:
+            return None
+        self._busy.add(name)
+        try:
+            from . import runner
+
+            return runner.before_import(self, name)
+        except Exception as error:
+            self.fault(error)
+            return None
+        finally:
+            self._busy.discard(name)
+
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec as Spec
+
+
+def install() -> None:
+    # A venv's `site` reads the same .pth file twice.
+    if mode() == "off" or any(isinstance(finder, Hook) for finder in sys.meta_path):
+        return
+    hook = Hook()
+    sys.meta_path.insert(0, hook)
+    try:
+        if foreign := foreign_entries():
+            from .suspects import watch
+
+            watch(hook, foreign)
+    except Exception as error:
+        hook.fault(error)

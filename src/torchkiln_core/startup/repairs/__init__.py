@@ -1,0 +1,43 @@
+"""The repairs, in the order in which they run. TORCHKILN_SKIP takes their names."""
+
+from __future__ import annotations
+
+from typing import Callable, NamedTuple
+
+from ..session import Session
+from . import caches, compilers, cuda, home, libraries, shadows, workers
+
+
+class Repair(NamedTuple):
+    name: str
+    stage: str  # base: before any watched library; otherwise see startup.TRIGGERS
+    run: Callable[[Session], None]
+
+
+def _check_switches(session: Session) -> None:
+    names = [*(repair.name for repair in REPAIRS[1:]), "cache-guards"]
+    if unknown := session.skipped - set(names):
+        session.warn(
+            f"TORCHKILN_SKIP: {', '.join(sorted(unknown))} is not among {', '.join(names)}"
+        )
+
+
+REPAIRS = (
+    Repair("switches", "base", _check_switches),
+    Repair("user", "base", home.name_the_user),
+    Repair("home", "base", home.provide_home),
+    Repair("tmpdir", "base", caches.provide_tmpdir),
+    Repair("hub", "hub", home.redirect_hugging_face),
+    Repair("python-path", "stack", shadows.judge_the_stack),
+    Repair("libstdc++", "stack", libraries.prefer_our_libstdcxx),
+    Repair("libcuda", "stack", cuda.find_libcuda),
+    Repair("libraries", "stack", libraries.prefer_our_cuda),
+    Repair("path", "stack", compilers.mend_path),
+    Repair("compilers", "stack", compilers.check_variables),
+    Repair("cuda-home", "stack", cuda.check_cuda_home),
+    Repair("ptxas", "stack", cuda.choose_ptxas),
+    Repair("architectures", "stack", cuda.list_architectures),
+    Repair("cache", "stack", caches.place_caches),
+    Repair("home-files", "stack", home.redirect_other_files),
+    Repair("workers", "stack", workers.size_workers),
+)

@@ -1,0 +1,118 @@
+"""The driver's library, the toolkit, ptxas, and the architectures to build for."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from functools import partial
+
+from ... import driver, elf, layout, ptxas
+from ..session import Session
+from .compilers import nvcc_problem
+
+# What libcuda and torch open by name, from the driver's folder.
+_COMPANIONS = ("libnvidia-ml.so.1", "libnvidia-ptxjitcompiler.so.1")
+
+
+def _link_problem(folder: str) -> str | None:
+    paths = [
+        path
+        for name in ("libcuda.so", driver.LIBCUDA)
+        if os.path.exists(path := f"{folder}/{name}")
+    ]
+    if not paths:
+        return "holds no libcuda"
+    bad = [path for path in paths if not elf.mentions(path, "cuModuleGetFunction")]
+    return f"holds a {os.path.basename(bad[0])} that is not the driver's" if bad else None
+
+
+def find_libcuda(session: Session) -> None:
+    found = session.driver
+    if found and (found.impostors or not found.on_loader_path):
+        folder = os.path.dirname(found.path)
+        for name in _COMPANIONS:
+            with contextlib.suppress(OSError):
+                session.preload(f"{folder}/{name}")
+        if found.impostors:
+            session.prepend("LD_LIBRARY_PATH", folder, found.impostors[0])
+        else:
+            entries = filter(None, [session.env.get("LD_LIBRARY_PATH"), folder])
+            why = "the runtime put the driver where the loader does not look"
+            session.change("LD_LIBRARY_PATH", ":".join(entries), why, loud=False)
+    # Triton only links against this; the loader finds the real one. So it needs no ldconfig, and
+    # no unversioned name from the host.
+    why = "a libcuda to link against, whatever the host provides"
+    session.settle("TRITON_LIBCUDA_PATH", layout.LINK_LIBCUDA, why, _link_problem)
+    if found and session.stack_is_ours and found.cuda[0] < int(session.stack.cuda.split(".")[0]):
+        session.warn(
+            "this driver supports CUDA {}.{}, and this image's torch needs {}: it will see no GPU. "
+            "Use a variant for CUDA {}, or a newer driver".format(
+                *found.cuda, session.stack.cuda, found.cuda[0]
+            )
+        )
+
+
+def _toolkit_problem(session: Session, home: str) -> str | None:
+    if os.path.realpath(home) == layout.CUDA_HOME:
+        return None
+    problem = session.probe([home], partial(nvcc_problem, session, f"{home}/bin/nvcc"))
+    if not problem and not os.path.exists(f"{home}/include/cuda_runtime.h"):
+        return "has no headers"
+    return problem
+
+
+def check_cuda_home(session: Session) -> None:
+    why = "the toolkit of torch's own CUDA release"
+    session.settle("CUDA_HOME", layout.CUDA_HOME, why, partial(_toolkit_problem, session))
+    if "CUDA_PATH" in session.env:
+        session.settle("CUDA_PATH", layout.CUDA_HOME, why, partial(_toolkit_problem, session))
+
+
+def _present(session: Session, served: range) -> list[int]:
+    return [gpu for gpu in (driver.architectures() if session.has_gpu else []) if gpu in served]
+
+
+def _ptxas_problem(session: Session, served: range, claimed: list[int], path: str) -> str | None:
+    def attempt() -> str | None:
+        if not (theirs := ptxas.examine(path)):
+            return "is not a ptxas that runs"
+        cuda = session.driver.cuda if session.driver else None
+        gpus = _present(session, served)
+        problems = [ptxas.objection(theirs, g, cuda, session.stack.triton) for g in gpus or claimed]
+        # With no GPU to go by, it is enough that it works for one of them.
+        return next(filter(None, problems), None) if gpus or all(problems) else None
+
+    return session.probe([path, str(served)], attempt)
+
+
+def choose_ptxas(session: Session) -> None:
+    if not session.stack_is_ours:
+        return
+    stack = session.stack
+    cuda = session.driver.cuda if session.driver else None
+    for name, served in ptxas.variables(stack.triton).items():
+        claimed = [gpu for gpu in stack.architectures if gpu in served]
+        if not claimed:
+            continue
+        choose = partial(ptxas.choose, stack.assemblers, driver=cuda, triton=stack.triton)
+        chosen = choose(claimed)
+        # Asking for the GPU is slow, and needless if the first choice serves every architecture.
+        if chosen != stack.assemblers[0] and (gpus := _present(session, served)):
+            chosen = choose(gpus)
+            if not chosen:
+                reason = ptxas.objection(stack.assemblers[0], gpus[-1], cuda, stack.triton)
+                session.warn(f"no ptxas in this image works here: the toolkit's {reason}")
+        path = (chosen or stack.assemblers[0]).path
+        why = "it suits this Triton, the driver and the GPU"
+        session.settle(name, path, why, partial(_ptxas_problem, session, served, claimed))
+
+
+def list_architectures(session: Session) -> None:
+    name = "TORCH_CUDA_ARCH_LIST"
+    if session.users(name):
+        return
+    if not session.has_gpu:
+        listed = ";".join(f"{gpu // 10}.{gpu % 10}" for gpu in session.stack.architectures)
+        session.default(name, listed + "+PTX", "no GPU is visible for extensions to be built for")
+    elif session.env.get(name):  # ours, from a login node; empty means the GPUs present
+        session.default(name, "", "a GPU is visible here")

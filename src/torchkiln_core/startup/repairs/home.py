@@ -1,0 +1,103 @@
+"""The user's name, HOME, and what libraries keep under HOME that is not compiled code."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pwd
+import shutil
+
+from ... import folders
+from ..session import Session
+
+_RUNTIMES_OWN = {".dockerenv", ".singularity.d", ".exec", ".run", ".shell", ".test"}
+
+
+def _passwd_entry() -> pwd.struct_passwd | None:
+    try:
+        return pwd.getpwuid(os.getuid())
+    except KeyError:
+        return None
+
+
+def name_the_user(session: Session) -> None:
+    named = any(session.env.get(name) for name in ("LOGNAME", "USER", "LNAME", "USERNAME"))
+    if not named and not _passwd_entry():
+        why = "this uid has no passwd entry, and torch asks for its name"
+        session.change("USER", f"uid{os.getuid()}", why, loud=False)
+
+
+def _home(session: Session) -> str:
+    entry = None if "HOME" in session.env else _passwd_entry()
+    return entry.pw_dir if entry else session.env.get("HOME", "")
+
+
+def provide_home(session: Session) -> None:
+    """A home that exists is never moved: checkpoints and credentials live there."""
+    home = _home(session)
+    # `/` is what runtimes give an unknown uid. It is a home only if something was put there.
+    bare = home == "/" and not {name for name in os.listdir("/") if name[0] == "."} - _RUNTIMES_OWN
+    if os.path.isdir(home) and not bare:
+        if "HOME" not in session.env:
+            session.change("HOME", home, "Triton 2.0 needs the variable", loud=False)
+    elif session.private and (not home or folders.write_problem(home)):
+        stand_in = session.make_folder(f"{session.private.path}/home")
+        why = f"HOME={home} {'is no home folder' if bare else 'does not exist'}"
+        session.change("HOME", stand_in, why if home else "HOME is not set")
+
+
+def mirror(source: str, destination: str, depth: int) -> None:
+    """Show `source`'s files in a writable tree, as links. What is there already stays."""
+    with contextlib.suppress(OSError):
+        os.makedirs(destination, exist_ok=True)
+        for entry in os.scandir(source):
+            ours = os.path.join(destination, entry.name)
+            if entry.name.endswith((".locks", ".lock", ".incomplete")):
+                continue
+            if entry.is_dir() and depth > 1:
+                mirror(entry.path, ours, depth - 1)
+            elif not os.path.lexists(ours):
+                with contextlib.suppress(OSError):  # another rank was quicker
+                    if "/refs/" in entry.path:  # Hugging Face rewrites these in place
+                        shutil.copyfile(entry.path, f"{ours}.{os.getpid()}")
+                        os.rename(f"{ours}.{os.getpid()}", ours)
+                    else:
+                        os.symlink(entry.path, ours)
+
+
+def _redirect(session: Session, name: str, usual: str, depth: int = 0, loud: bool = False) -> None:
+    """Where a library's folder can't be written, give it one that shows the same files."""
+    theirs = session.env.get(name)
+    folder = os.path.abspath(os.path.expanduser(theirs or usual))
+    if not (problem := folders.write_problem(folder)) or not session.private:
+        return
+    stand_in = session.make_folder(f"{session.private.path}/home/{name.lower()}")
+    why = f"{name + '=' if theirs else ''}{folder} {problem}"
+    if depth and os.path.isdir(folder):
+        why += ", but its files stay in use"
+        if session.act:
+            mirror(folder, stand_in, depth)
+    session.change(name, stand_in, why, loud=loud or bool(theirs))
+
+
+def _xdg(session: Session, kind: str) -> str:
+    return session.env.get(f"XDG_{kind.upper()}_HOME") or f"{_home(session)}/.{kind}"
+
+
+def redirect_hugging_face(session: Session) -> None:
+    """HF_HOME stays, and with it the token and accelerate's configuration."""
+    home = session.env.get("HF_HOME") or f"{_xdg(session, 'cache')}/huggingface"
+    hub = session.env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
+    _redirect(session, "HF_HUB_CACHE", hub, depth=12, loud=True)
+    _redirect(session, "HF_DATASETS_CACHE", f"{home}/datasets", depth=12)
+    _redirect(session, "HF_MODULES_CACHE", f"{home}/modules", depth=12)
+    _redirect(session, "HF_ASSETS_CACHE", f"{home}/assets", depth=3)
+    _redirect(session, "HF_XET_CACHE", f"{home}/xet")
+
+
+def redirect_other_files(session: Session) -> None:
+    _redirect(session, "TORCH_HOME", f"{_xdg(session, 'cache')}/torch", depth=3)
+    _redirect(session, "TRITON_HOME", _home(session) or "/")  # for dumps and overrides
+    _redirect(session, "VLLM_CONFIG_ROOT", f"{_xdg(session, 'config')}/vllm", depth=1)
+    _redirect(session, "MPLCONFIGDIR", f"{_xdg(session, 'config')}/matplotlib", depth=1)
+    _redirect(session, "NUMBA_CACHE_DIR", f"{_xdg(session, 'cache')}/numba")

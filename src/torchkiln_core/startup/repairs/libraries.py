@@ -1,0 +1,88 @@
+"""Libraries on LD_LIBRARY_PATH, or in ~/.local's NVIDIA wheels, that shadow the image's.
+
+No entry is removed, so MPI and fabric libraries beside them stay.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import sys
+
+from ... import elf, layout
+from .. import foreign_entries
+from ..session import Session
+
+LIBSTDCXX = "libstdc++.so.6"
+# Parts that a library opens later, by name, and that work only with their own release.
+_OPENED_LATER = ("libcudnn_", "libnvrtc-builtins")
+_LOAD_THE_STACK = "import torch, triton"
+
+
+def _shadows(session: Session, folders: list[str]) -> dict[str, str]:
+    """For each of our libraries, the first other build of it in these folders."""
+    ours = session.stack.libraries
+    first: dict[str, str] = {}
+    for folder in filter(os.path.isdir, folders):
+        with contextlib.suppress(OSError):
+            for name in ours.keys() & os.listdir(folder):
+                if os.path.exists(path := os.path.join(folder, name)):
+                    first.setdefault(name, path)
+    return {
+        name: first[name]
+        for name in ours
+        if name in first and os.path.getsize(first[name]) != os.path.getsize(ours[name])
+    }
+
+
+def _search_path(session: Session) -> list[str]:
+    return session.env.get("LD_LIBRARY_PATH", "").split(":")
+
+
+def prefer_our_libstdcxx(session: Session) -> None:
+    theirs = _shadows(session, _search_path(session)).get(LIBSTDCXX)
+    needed = session.stack.newest_glibcxx
+    if theirs and not elf.mentions(theirs, needed):
+        session.preload(session.stack.libraries[LIBSTDCXX])
+        why = f"{theirs} lacks {needed}, which the image's g++ compiles for"
+        session.prepend("LD_LIBRARY_PATH", f"{layout.FIRST}/libstdc++", why)
+
+
+def _preload_all(session: Session, names: list[str]) -> None:
+    """One of ours may need another, which must not be taken from the shadowing folder."""
+    paths = [session.stack.libraries[name] for name in names]
+    needed_first = ("libnvJitLink", "libcudart", "libcublasLt", "libcudnn_graph", "libcudnn_ops")
+    for path in sorted(paths, key=lambda path: not os.path.basename(path).startswith(needed_first)):
+        with contextlib.suppress(OSError):
+            session.preload(path)
+
+
+def prefer_our_cuda(session: Session) -> None:
+    # torch looks for its CUDA libraries along sys.path, too.
+    wheels = [
+        path for e in foreign_entries() for path in glob.glob(f"{glob.escape(e)}/nvidia/*/lib")
+    ]
+    shadows = _shadows(session, [*_search_path(session), *wheels])
+    shadows.pop(LIBSTDCXX, None)
+    if not shadows or not session.stack_is_ours:
+        return
+
+    def attempt() -> str | None:
+        if later := [path for name, path in shadows.items() if name.startswith(_OPENED_LATER)]:
+            return f"{later[0]} is part of another release"
+        skip = ",".join([*session.skipped, "libraries"])
+        ok, said = session.run(
+            [sys.executable, "-c", _LOAD_THE_STACK], TORCHKILN_SKIP=skip, LOCAL_RANK="1"
+        )
+        return None if ok else said
+
+    folders = ", ".join(sorted({os.path.dirname(path) for path in shadows.values()}))
+    if problem := session.probe(sorted(shadows.values()), attempt):
+        _preload_all(session, list(shadows))
+        action = "loading" if session.act else "would load"
+        session.warn(
+            f"the libraries in {folders} break torch ({problem}); {action} the image's first"
+        )
+    elif nccl := shadows.get("libnccl.so.2"):
+        session.warn(f"{nccl} is not the NCCL that this image was certified with")

@@ -1,0 +1,47 @@
+"""Size compile workers to this rank's share. torch counts the CPUs that it sees, and no more."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+
+from ... import resources
+from ...resources import GB
+from ..session import Session
+
+# A variable, the memory that each of its workers needs, and the most that are of use.
+POOLS = (("TORCHINDUCTOR_COMPILE_THREADS", GB, 32), ("MAX_JOBS", 2 * GB, 1024))
+
+
+def local_ranks(env: Mapping[str, str]) -> tuple[int, bool]:
+    """The ranks on this node, and whether their launcher may have pinned each to its own CPUs."""
+    for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"):
+        if re.fullmatch(r"[1-9][0-9]{0,5}", env.get(name, "")):
+            return int(env[name]), name != "LOCAL_WORLD_SIZE"
+    # Such as 4(x2),3: the most on any node will do.
+    counts = re.findall(r"(?:^|,)([1-9][0-9]{0,5})", env.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    return max(map(int, counts), default=1), True
+
+
+def cpu_share(usable: int, affinity: int, node: int, ranks: int, maybe_pinned: bool) -> int:
+    pinned = maybe_pinned and usable == affinity and affinity * ranks <= node
+    return usable if pinned else max(1, usable // ranks)
+
+
+def pool_size(cpus: int, memory: int, each: int, most: int) -> int:
+    """Half of a rank's memory is left to the rank itself."""
+    return max(1, min(cpus, most, memory // 2 // each))
+
+
+def _judge(value: str) -> str | None:
+    return None if re.fullmatch(r"\s*[0-9]+\s*", value) else "is not a number"
+
+
+def size_workers(session: Session) -> None:
+    usable, memory = resources.usable()
+    ranks, maybe_pinned = local_ranks(session.env)
+    cpus = cpu_share(usable, len(os.sched_getaffinity(0)), os.cpu_count() or 1, ranks, maybe_pinned)
+    why = f"{usable} CPUs and {memory / GB:.0f} GB for {ranks} rank(s)"
+    for name, each, most in POOLS:
+        session.settle(name, str(pool_size(cpus, memory // ranks, each, most)), why, _judge)
