@@ -55,9 +55,9 @@ def sandbox(image, big_files):
 def shell(oci, image):
     """Run a shell line in a container, and return the outcome."""
 
-    def shell(line, *, image=image, status=0, **options):
+    def shell(line, *, image=image, status=0, timeout=600, **options):
         outcome = engines.run(
-            oci, engines.Launch(image, ["bash", "-ec", line], **options), timeout=900
+            oci, engines.Launch(image, ["bash", "-ec", line], **options), timeout=timeout
         )
         assert status is None or outcome.status == status, outcome.stdout + outcome.stderr
         return outcome

@@ -26,7 +26,9 @@ def test_quick_without_a_gpu(no_gpu, certify, image, digest):
     )
     assert certificate["content_digest"] == digest
     assert certificate["versions"]["triton"] == "3.6.0"
-    assert [name for name, check in checks.items() if check["status"] != "passed"] == ["gpu"]
+    left_out = [name for name, check in checks.items() if "--quick" in check["detail"]]
+    assert [n for n, check in checks.items() if check["status"] != "passed"] == ["gpu", *left_out]
+    assert len(left_out) == 5
     assert len(checks["triton-cubins"]["figures"]["ptxas"]) == 7
     for name in ("resnet18", "unet-train"):
         assert checks[name]["figures"]["launches"] > 0

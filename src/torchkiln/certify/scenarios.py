@@ -77,6 +77,8 @@ def launch_of(stage: Stage, scenario: Scenario, tmp: Path, *, control: bool = Fa
     if scenario.driver and not gpu:
         env.setdefault("LD_LIBRARY_PATH", "/usr/local/nvidia/lib64")
     switches = {"TORCHKILN": "off"} if control and not scenario.sabotage else {}
+    if switches and not stage.gpu and not scenario.without_gpu:
+        switches["TORCH_CUDA_ARCH_LIST"] = "8.0"  # or every extension would fail for want of that
     user = UNKNOWN_UID if scenario.unknown_uid else None
     if user and stage.target.engine.name == "apptainer":  # it can't change the uid
         user = None
@@ -116,7 +118,7 @@ def _last_error(outcome: Outcome) -> str:
     errors = re.findall(r"^(?:\[rank\d+\]: )?([\w.]+(?:Error|Exception)\b.*)", outcome.stderr, re.M)
     errors = [error for error in errors if "ChildFailedError" not in error]
     last = errors or outcome.stderr.strip().splitlines() or [f"exit status {outcome.status}"]
-    return name_cause(last[-1], outcome.stderr)
+    return name_cause(last[-1], re.sub(r"(?m)^torchkiln: .*", "", outcome.stderr))
 
 
 def judge(scenario: Scenario, launch: Launch, outcome: Outcome) -> tuple[str, str]:

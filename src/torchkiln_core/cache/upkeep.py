@@ -123,7 +123,7 @@ def hold(namespace: str) -> int:
 
 
 def release_and_prune(descriptor: int, live: str, cap: int, owner: int) -> None:
-    """The last job to leave prunes. After a scan, the next waits a hundred times as long as that one took."""
+    """The last job to leave prunes. The next scan waits a hundred times as long as this one."""
     if os.getpid() != owner:
         return
     private = os.path.dirname(live)

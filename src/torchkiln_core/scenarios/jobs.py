@@ -60,7 +60,7 @@ def _compiled(what: str, device: str, model: Any, inputs: Any, function: Any = N
         return [output.clone(), *(p.grad.clone() for p in model.parameters() if model.training)]
 
     before = metrics.generated_kernel_count + counters["inductor"]["fxgraph_cache_hit"]
-    got = results(function or torch.compile(model, fullgraph=True))
+    got = results(torch.compile(model, fullgraph=True) if function is None else function)
     after = metrics.generated_kernel_count + counters["inductor"]["fxgraph_cache_hit"]
     _require(after > before, "no kernel was generated")
     torch.testing.assert_close(got, results(model), rtol=1e-3, atol=1e-4)

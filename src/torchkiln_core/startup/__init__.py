@@ -40,6 +40,7 @@ class Hook:
 
     def __init__(self) -> None:
         self.watched = set(TRIGGERS)
+        self.hidden: dict[str, str] = {}  # a distribution that is passed over, and where ours is
         self._busy: set[str] = set()
         self._has_warned = False
 
@@ -61,6 +62,18 @@ class Hook:
             return None
         finally:
             self._busy.discard(name)
+
+    def find_distributions(self, context: object = None) -> "list[object]":
+        """The metadata must go with the code: Triton finds its back ends by entry points."""
+        wanted = getattr(context, "name", None)
+        found: list[object] = []
+        for name, site in self.hidden.items():
+            if wanted is None or wanted.lower().replace("-", "_") == name:
+                from importlib.metadata import DistributionFinder, MetadataPathFinder
+
+                ours = DistributionFinder.Context(name=name, path=[site])
+                found += MetadataPathFinder.find_distributions(ours)
+        return found
 
 
 TYPE_CHECKING = False

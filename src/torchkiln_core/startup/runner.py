@@ -14,6 +14,7 @@ from ..cache.guards import GUARDS
 from . import TRIGGERS, Hook, foreign_entries, mode, tell
 from .repairs import REPAIRS, shadows
 from .session import STATE, Session
+from .suspects import distribution_of
 
 LOCAL_RANK = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 _stages_done: set[str] = set()
@@ -98,6 +99,7 @@ def before_import(hook: Hook, name: str) -> ModuleSpec | None:
     hidden = "python-path" not in session.skipped and shadows.is_hidden(session, name)
     _report(session)
     if hidden:
+        hook.hidden[distribution_of(name)] = session.stack.site
         foreign = foreign_entries()
         return PathFinder.find_spec(name, [entry for entry in sys.path if entry not in foreign])
     return None

@@ -24,6 +24,10 @@ NEEDED = {
 }
 
 
+def distribution_of(module: str) -> str:
+    return PINNED.get(module) or NEEDED[module][0]
+
+
 def is_standard_library(entry: str) -> bool:
     return all(os.path.exists(f"{entry}/{name}") for name in ("os.py", "encodings"))
 

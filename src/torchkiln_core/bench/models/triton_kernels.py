@@ -2,6 +2,7 @@
 
 # No `from __future__ import annotations`: Triton reads the kernels' annotations.
 import os
+import tempfile
 from typing import Any
 
 import torch
@@ -49,4 +50,5 @@ def build_helper(*, load: bool) -> None:
         driver.CudaUtils()
         return
     source = os.path.join(driver.dirname, "driver.c")
-    _build("cuda_utils", source, os.getcwd(), [], driver.include_dirs, driver.libraries, [])
+    with tempfile.TemporaryDirectory() as folder:
+        _build("cuda_utils", source, folder, [], driver.include_dirs, driver.libraries, [])

@@ -14,7 +14,7 @@ from ...driver import numbers
 from ...stack import normal_name
 from .. import foreign_entries
 from ..session import Session
-from ..suspects import NEEDED, PINNED
+from ..suspects import NEEDED, PINNED, distribution_of
 
 
 class Shadow(NamedTuple):
@@ -42,7 +42,7 @@ def _find(name: str) -> Shadow | None:
     if spec is None or spec.origin is None:  # a namespace package hides nothing
         return None
     entry = next(entry for entry in foreign if spec.origin.startswith(entry + "/"))
-    distribution = PINNED.get(name) or NEEDED[name][0]
+    distribution = distribution_of(name)
     for folder in sorted(os.listdir(entry) if os.path.isdir(entry) else []):
         project, _, version = folder.removesuffix(".dist-info").partition("-")
         if folder.endswith(".dist-info") and normal_name(project) == distribution:

@@ -1,0 +1,96 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, checks_of, read_certificate, torchkiln
+
+from torchkiln_core.scenarios.catalog import SCENARIOS
+
+FOUNDING = [name for name, scenario in SCENARIOS.items() if scenario.founding]
+IN_CI = [*FOUNDING, "all-at-once"]
+# What Apptainer can't create.
+NOT_ON_APPTAINER = {
+    name for name, s in SCENARIOS.items() if (s.tmpfs or s.cpus) and not s.best_effort
+}
+
+
+def assert_all_pass(checks, names, skipped=()):
+    for name in (name for name in checks if name.removeprefix("control:") in names):
+        wanted = "skipped" if name.removeprefix("control:") in skipped else "passed"
+        assert checks[name]["status"] == wanted, checks[name]
+    assert set(names) <= set(checks)
+
+
+def test_the_founding_cases_and_their_controls(certify, image):
+    _, checks = certify("cu130", "--controls", only=IN_CI)
+    assert_all_pass(checks, IN_CI)
+    assert "Read-only file system" in checks["control:read-only-home"]["detail"]
+    assert "--env=CC=/site/gcc-headerless/gcc" in checks["broken-host-cc"]["figures"]["command"]
+
+
+def test_the_founding_cases_under_apptainer(certify, sif):
+    certificate, checks = certify(sif, only=IN_CI)
+    assert_all_pass(checks, IN_CI)
+    assert str(sif.parent) not in json.dumps(certificate)
+
+
+@pytest.mark.full
+def test_every_scenario_and_control_on_docker(certify, image):
+    assert_all_pass(certify("cu130", "--engine=docker", "--controls", only=SCENARIOS)[1], SCENARIOS)
+
+
+@pytest.mark.full
+def test_every_scenario_and_control_on_podman(certify, image):
+    assert shutil.which("podman"), "install Podman for the full tests"
+    assert torchkiln("build", "cu130", "--engine=podman").returncode == 0
+    assert_all_pass(certify("cu130", "--engine=podman", "--controls", only=SCENARIOS)[1], SCENARIOS)
+
+
+@pytest.mark.full
+def test_every_scenario_and_control_on_apptainer(certify, sif):
+    assert_all_pass(certify(sif, "--controls", only=SCENARIOS)[1], SCENARIOS, NOT_ON_APPTAINER)
+
+
+@pytest.mark.full
+@pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
+def test_every_scenario_on_apptainer_as_an_ordinary_user(sandbox, big_files):
+    # This checkout and its Python may lie where only root can read.
+    folder = big_files / "ordinary"
+    install = [sys.executable, "-m", "uv", "pip", "install", "-q", "--link-mode=copy", ROOT]
+    subprocess.run([*install, "--python=/usr/bin/python3", f"--target={folder}"], check=True)
+    shutil.chown(folder, "nobody")
+    command = ["/usr/bin/python3", "-m", "torchkiln", "certify", sandbox, "--out=out"]
+    subprocess.run(
+        [*command, *(f"--only={name}" for name in SCENARIOS)],
+        cwd=folder,
+        env={"HOME": str(folder), "PATH": os.environ["PATH"]},
+        user="nobody",
+        extra_groups=[],
+    )
+    assert_all_pass(checks_of(read_certificate(folder / "out")), SCENARIOS, NOT_ON_APPTAINER)
+
+
+@pytest.fixture
+def derived(oci, image):
+    done = torchkiln("build", "cu130", "--with", ROOT / "tests/containers/deepspeed.txt")
+    assert done.returncode == 0, done.stderr
+    yield done.stdout.strip()
+    subprocess.run([oci.program, "rmi", done.stdout.strip()], capture_output=True)
+
+
+def test_the_real_deepspeed_in_a_derived_image(certify, derived):
+    assert derived.startswith("torchkiln:cu130-with-")
+    certificate, checks = certify(derived, only=["deepspeed-cache"])
+    assert certificate["passed"]
+    assert "match the manifest" in checks["content"]["detail"]
+    assert "accelerate launch with DeepSpeed" in checks["deepspeed-cache"]["detail"]
+
+
+def test_requirements_cannot_replace_triton(image, tmp_path):
+    (tmp_path / "r.txt").write_text("triton==3.5.1\n")
+    done = torchkiln("build", "cu130", "--with", tmp_path / "r.txt")
+    assert done.returncode == 2
+    assert "the requirements conflict" in done.stderr

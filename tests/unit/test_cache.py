@@ -1,0 +1,131 @@
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from torchkiln_core import elf, folders
+from torchkiln_core.cache import integrity, place, upkeep
+from torchkiln_core.cache.guards import relocated_group
+from torchkiln_core.folders import MB, Folder
+from torchkiln_core.mounts import Mount
+
+candidates = st.lists(
+    st.builds(
+        Folder,
+        path=st.uuids().map(str),
+        problem=st.sampled_from([None, None, "is mounted noexec"]),
+        free=st.sampled_from([0, 64 * MB, 500 * MB, 2000 * MB, 9000 * MB]),
+        kind=st.sampled_from(["ext4", "tmpfs", "nfs4", "lustre", "gpfs", "beegfs", "fuse.sshfs"]),
+    )
+)
+
+
+@given(candidates)
+def test_the_choice_is_usable_local_and_the_first_roomy_one(found):
+    fit = [f for f in found if not f.problem and f.free and f.kind in ("ext4", "tmpfs")]
+    roomy = [folder for folder in fit if folder.free >= 2000 * MB]
+    chosen = place.choose(found)
+    if roomy:
+        assert chosen == roomy[0]
+    elif fit:
+        assert chosen in fit
+        assert chosen.free == max(folder.free for folder in fit)
+    else:
+        assert chosen is None
+
+
+def test_the_deepest_and_latest_mount_gives_the_kind():
+    mounts = [Mount("/", "ext4", "/"), Mount("/home", "xfs", "/"), Mount("/home", "nfs", "/")]
+    assert folders.kind_of("/home/me", mounts) == "nfs"
+    assert folders.kind_of("/homework", mounts) == "ext4"
+
+
+def test_a_folder_that_others_can_write_or_a_link_is_passed_over(tmp_path):
+    name = f"torchkiln-{os.geteuid()}"
+    assert place.private_folder(str(tmp_path)) == f"{tmp_path}/{name}"
+    (tmp_path / name).mkdir()
+    (tmp_path / name).chmod(0o775)
+    (tmp_path / f"{name}.1").symlink_to(tmp_path)
+    assert place.private_folder(str(tmp_path)) == f"{tmp_path}/{name}.2"
+
+
+def test_probing_leaves_nothing(tmp_path):
+    assert folders.write_problem(str(tmp_path / "not/yet")) is None
+    assert list(tmp_path.iterdir()) == []
+    assert "can't be written" in folders.write_problem("/proc/x")
+
+
+@given(st.floats(0, 1, exclude_max=True))
+def test_a_library_cut_anywhere_is_not_whole(fraction):
+    data = Path(sys.executable).resolve().read_bytes()
+    assert elf.is_whole(data[:64], len(data))
+    size = int(fraction * len(data))
+    assert not elf.is_whole(data[:size][:64], size)
+
+
+@given(st.text("ab \n", min_size=1), st.data())
+def test_only_a_beginning_counts_as_cut_short(tmp_path_factory, content, data):
+    path = tmp_path_factory.getbasetemp() / "entry.py"
+    kept = content[: data.draw(st.integers(0, len(content)))]
+    path.write_text(kept)
+    assert integrity.is_cut_short(str(path), content) == (kept.strip() != content.strip())
+
+
+def test_a_moved_triton_entry_uses_its_own_files_and_a_damaged_one_misses(tmp_path):
+    (tmp_path / "__grp__k.json").write_text(json.dumps({"child_paths": {"k.json": "/old/k.json"}}))
+    assert relocated_group(str(tmp_path), "k.json") is None
+    (tmp_path / "k.json").write_text("{}")
+    assert relocated_group(str(tmp_path), "k.json") == {"k.json": f"{tmp_path}/k.json"}
+    (tmp_path / "k.json").write_text("{")
+    assert relocated_group(str(tmp_path), "k.json") is None
+
+
+@pytest.mark.parametrize(("text", "size"), [("0", 0), ("500m", 500 * MB), (" 1.5 GiB", 1536 * MB)])
+def test_sizes(text, size):
+    assert upkeep.parse_size(text) == size
+
+
+@given(st.text("019.-eKGiB x"))
+def test_any_other_size_is_a_value_error(text):
+    try:
+        assert upkeep.parse_size(text) >= 0
+    except ValueError as error:
+        assert "such as 500M" in str(error)
+
+
+@given(st.lists(st.tuples(st.integers(1, 50), st.integers(0, 99))), st.integers(0, 200))
+def test_eviction_takes_the_oldest_and_no_more_than_needed(items, cap):
+    entries = [upkeep.Entry(Path(str(n)), size, used) for n, (size, used) in enumerate(items)]
+    gone = upkeep.to_evict(entries, sum(entry.size for entry in entries), cap)
+    kept = [entry for entry in entries if entry not in gone]
+    left = sum(entry.size for entry in kept)
+    assert left <= cap
+    assert not gone or left + gone[-1].size > cap
+    assert all(old.used <= new.used for old in gone for new in kept)
+
+
+def test_pruning_spares_a_running_job_and_the_users_models(tmp_path):
+    for name in ("v1-busy/triton/k/a.ptx", "v1-idle/triton/k/a.ptx", "home/model.safetensors"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("x" * 100)
+    descriptor = upkeep.hold(str(tmp_path / "v1-busy"))
+    assert upkeep.prune(str(tmp_path), 0) == upkeep.Pruned(freed=100, left=100, busy=1)
+    os.close(descriptor)
+    assert upkeep.prune(str(tmp_path), 0) == upkeep.Pruned(freed=100, left=0, busy=0)
+    assert (tmp_path / "home/model.safetensors").exists()
+
+
+def test_verify_finds_what_prune_mends(tmp_path):
+    folder = tmp_path / "v1-x/inductor/ab"
+    folder.mkdir(parents=True)
+    shutil.copy(Path(sys.executable).resolve(), folder / "whole.so")
+    for name, text in {"cut.so": "\x7fELF", "a.best_config": '{"a"', "a.h.gch": "gpch"}.items():
+        (folder / name).write_text(text)
+    assert len(upkeep.damaged(tmp_path / "v1-x")) == 3
+    upkeep.prune(str(tmp_path), 1 << 40, mend=True)
+    assert [path.name for path in folder.iterdir()] == ["whole.so"]

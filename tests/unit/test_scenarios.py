@@ -1,0 +1,57 @@
+import json
+
+import pytest
+
+from torchkiln.certify.scenarios import judge, judge_control
+from torchkiln.engines import Launch, Outcome
+from torchkiln_core.scenarios.catalog import SCENARIOS
+from torchkiln_core.scenarios.jobs import PARTS
+
+SCENARIO = SCENARIOS["host-cc-is-not-gcc"]
+LAUNCH = Launch("image", ["job"], env=SCENARIO.env)
+GOOD = json.dumps({"did": "it", "env": dict(SCENARIO.env)})
+
+
+def test_the_founding_cases_and_twenty_more_are_declared_with_real_jobs():
+    founding = {name for name, scenario in SCENARIOS.items() if scenario.founding}
+    assert founding == {
+        "read-only-home",
+        "no-ldconfig",
+        "deepspeed-cache",
+        "old-host-cuda",
+        "broken-host-cc",
+    }
+    assert len(SCENARIOS) >= 26
+    assert {part for each in SCENARIOS.values() for part in each.job.split()} <= set(PARTS)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "status", "says"),
+    [
+        (Outcome(0, GOOD, "", 1), "passed", "it"),
+        (Outcome(0, "noise\n" + GOOD, "", 1), "failed", "wrote to the job's stdout"),
+        (Outcome(0, json.dumps({"did": "it", "env": {}}), "", 1), "failed", "CXX worked, and was"),
+        (
+            Outcome(1, "", "Traceback\nOSError: [Errno 30] /home", 1),
+            "failed",
+            "OSError: [Errno 30]",
+        ),
+        (Outcome(None, "", "", 1), "failed", "time limit"),
+    ],
+)
+def test_a_scenarios_verdict(outcome, status, says):
+    verdict = judge(SCENARIO, LAUNCH, outcome)
+    assert verdict[0] == status
+    assert says in verdict[1]
+
+
+@pytest.mark.parametrize(
+    ("status", "stderr", "verdict"),
+    [
+        (1, "Unknown switch", "passed"),
+        (0, "Unknown switch", "failed"),
+        (1, "out of memory", "failed"),
+    ],
+)
+def test_a_control_must_fail_for_the_right_reason(status, stderr, verdict):
+    assert judge_control(SCENARIO, Outcome(status, "", stderr, 1))[0] == verdict
