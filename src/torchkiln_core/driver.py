@@ -24,6 +24,7 @@ FOLDERS = (
     "/run/nvidia/driver/usr/lib/x86_64-linux-gnu",
     "/usr/lib64",
 )
+_SYSTEM = "/usr/lib/x86_64-linux-gnu"
 
 
 class Driver(NamedTuple):
@@ -95,9 +96,9 @@ def find(env: Mapping[str, str], *, keep: bool) -> Driver | None:
     if not impostors and not isinstance(result := _load(LIBCUDA), str):
         return Driver(_loaded_path(), result, True, ())
     named = [env.get("NVIDIA_CTK_LIBCUDA_DIR", ""), env.get("TRITON_LIBCUDA_PATH", "")]
-    for path in _in_folders([*FOLDERS, "/usr/lib/x86_64-linux-gnu", *named]):
+    for path in _in_folders([*FOLDERS, _SYSTEM, *named]):
         if not isinstance(result := _load(path, keep), str):
-            return Driver(path, result, False, tuple(impostors))
+            return Driver(path, result, path.startswith(_SYSTEM), tuple(impostors))
     return None
 
 

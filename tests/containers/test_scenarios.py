@@ -51,7 +51,8 @@ def test_every_scenario_and_control_on_podman(certify, image):
 
 @pytest.mark.full
 def test_every_scenario_and_control_on_apptainer(certify, sif):
-    assert_all_pass(certify(sif, "--controls", only=SCENARIOS)[1], SCENARIOS, NOT_ON_APPTAINER)
+    skipped = NOT_ON_APPTAINER | ({"apptainer-64mb-tmpfs"} if os.geteuid() == 0 else set())
+    assert_all_pass(certify(sif, "--controls", only=SCENARIOS)[1], SCENARIOS, skipped)
 
 
 @pytest.mark.full

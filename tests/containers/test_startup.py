@@ -122,6 +122,51 @@ def test_torchrun_prints_a_line_once_and_its_ranks_share_the_cpus(shell):
     assert outcome.stderr.count("torchkiln: ") == 1
 
 
+def test_a_thread_that_imports_at_the_same_time_does_not_hang(shell):
+    code = (
+        "import threading; t = threading.Thread(target=lambda: [__import__(name) for name in "
+        "('tempfile', 'subprocess', 'ctypes', 'json')]); t.start(); import triton; t.join()"
+    )
+    shell(f'for _ in 1 2 3; do timeout 30 python -c "{code}"; done')
+
+
+def test_tritons_cache_follows_the_users_inductor_folder(look):
+    env, said = look(env={"TORCHINDUCTOR_CACHE_DIR": "/tmp/mine"})
+    assert (env["TRITON_CACHE_DIR"], said) == ("/tmp/mine/triton", [])
+
+
+def test_an_earlier_library_does_not_use_up_the_repairs(shell):
+    code = (
+        f"import importlib.util as u, os; u.find_spec('matplotlib'); os.environ['CC'] = ''; {LOOK}"
+    )
+    assert json.loads(shell(f'python -c "{code}"').stdout)["CC"] == "/usr/bin/gcc"
+
+
+def test_a_working_triton_of_the_users_stays_and_gets_no_ptxas_of_ours(shell):
+    line = f"""
+        eval "$(torchkiln env)"; mkdir /tmp/own; cp -rs {SITE}/triton /tmp/own
+        export PYTHONPATH=/tmp/own
+        python -c 'import triton, os; print(triton.__path__[0], os.getenv("TRITON_PTXAS_PATH"))'
+    """
+    outcome = shell(line)
+    assert outcome.stdout.split() == ["/tmp/own/triton", "None"]
+    assert "certificate does not cover" in outcome.stderr
+
+
+def test_workers_import_what_their_parent_put_on_sys_path(shell):
+    line = """
+        mkdir -p /tmp/own/triton; echo 'print("own")' > /tmp/own/triton/__init__.py
+        python - <<'END'
+import os, subprocess, sys
+sys.path.insert(0, "/tmp/own")
+import triton
+env = os.environ | {"PYTHONPATH": ":".join(sys.path)}
+subprocess.run([sys.executable, "-c", "import triton"], env=env)
+END
+    """
+    assert shell(line).stdout.split() == ["own", "own"]
+
+
 def test_a_fault_of_the_hook_is_one_warning(shell):
     outcome = shell("echo damaged > /opt/torchkiln/stack.json; python -c 'import triton; print(1)'")
     assert outcome.stdout == "1\n"
@@ -166,21 +211,24 @@ def test_a_working_package_in_the_user_site_stays(shell):
 
 def test_another_pythons_standard_library_is_dropped(shell):
     line = """
-        mkdir -p /tmp/py/encodings; touch /tmp/py/os.py; echo 'raise SystemExit(3)' > /tmp/py/json.py
+        mkdir -p /tmp/py/encodings; touch /tmp/py/os.py
+        echo 'raise SystemExit(3)' > /tmp/py/json.py
         PYTHONPATH=/tmp/py:/mine python -c 'import json, os; print(os.environ["PYTHONPATH"])'
     """
     assert shell(line).stdout == "/mine\n"
 
 
 def test_users_get_private_folders_and_a_planted_one_is_not_used(look):
-    env, _ = look("mkdir -m 777 /cache/torchkiln-54321", user=54321)
+    env, said = look("mkdir -m 777 /cache/torchkiln-54321", user=54321)
+    assert "/cache/torchkiln-54321 is not private" in said[-1]
     assert env["TRITON_CACHE_DIR"].startswith("/cache/torchkiln-54321.1/")
 
 
 def test_a_cache_copied_to_another_uid_still_hits(shell):
     job = "python -m torchkiln_core.scenarios.jobs triton"
     shell(f"""
-        {job}; cp -a /cache/torchkiln-0 /cache/torchkiln-54321
+        {job}
+        cp -a /cache/torchkiln-0 /cache/torchkiln-54321
         chown -R 54321 /cache/torchkiln-54321
         inodes() {{ find /cache/torchkiln-54321 -name '*.cubin' -printf '%i\\n' | grep .; }}
         before=$(inodes); HOME=/ setpriv --reuid=54321 {job}
@@ -196,7 +244,8 @@ def test_cache_commands_and_the_cap(shell):
         find /cache -name '*.cubin' -exec truncate -s 99 {{}} +
         torchkiln cache verify || echo "status $?"
         torchkiln cache prune; torchkiln cache verify
-        rm /cache/*/.next-prune; TORCHKILN_CACHE_SIZE=1k {job}; {size}
+        touch -d yesterday /cache/*/.next-prune
+        TORCHKILN_CACHE_SIZE=1k {job}; {size}
     """)
     lines = outcome.stdout.splitlines()
     before, after = (sum(json.loads(lines[index])["sizes"].values()) for index in (0, -1))

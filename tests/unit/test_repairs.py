@@ -7,10 +7,11 @@ from support import ROOT
 
 from torchkiln_core.resources import GB
 from torchkiln_core.scenarios.catalog import SCENARIOS
+from torchkiln_core.startup.messages import report
 from torchkiln_core.startup.repairs import REPAIRS, workers
-from torchkiln_core.startup.repairs.home import mirror
+from torchkiln_core.startup.repairs.caches import provide_tmpdir
+from torchkiln_core.startup.repairs.home import mirror, redirect_other_files
 from torchkiln_core.startup.repairs.shadows import Shadow, objection
-from torchkiln_core.startup.runner import speaks_for_node
 from torchkiln_core.startup.session import Session
 
 values = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1)
@@ -44,19 +45,17 @@ def test_a_child_decides_again_unless_its_parent_chose_by_hand():
 
 
 @pytest.mark.parametrize(
-    ("version", "tags", "ours", "floor", "says"),
+    ("version", "tags", "floor", "says"),
     [
-        ("2.0", ("cp312",), None, None, None),
-        ("2.0", ("cp311",), None, None, "built for cp311"),
-        ("4.9.0", ("none",), None, "4.10.0", "needs 4.10.0 or later"),
-        ("4.11", ("none",), None, "4.10.0", None),
-        ("3.5.1", ("cp312",), "3.6.0", None, "needs 3.6.0"),
-        ("3.6.0+git1", ("cp312",), "3.6.0", None, None),
-        (None, (), "3.6.0", None, "no known version"),
+        ("2.0", ("cp312",), None, None),
+        ("2.0", ("cp311",), None, "built for cp311"),
+        ("4.9.0", ("none",), "4.10.0", "needs 4.10.0 or later"),
+        ("4.11", ("none",), "4.10.0", None),
+        (None, (), "4.10.0", None),
     ],
 )
-def test_which_packages_would_break(version, tags, ours, floor, says):
-    found = objection(Shadow("name", "/entry", version, tags), ours, floor, "cp312")
+def test_what_metadata_alone_rules_out(version, tags, floor, says):
+    found = objection(Shadow("name", "/entry", version, tags), floor, "cp312")
     assert found is None if says is None else says in found
 
 
@@ -84,10 +83,36 @@ def test_pools_are_never_empty_and_fit(slurm, torchrun, cpus, memory):
     assert size == 1 or size * ranks * GB <= memory
 
 
-def test_the_first_rank_speaks_for_its_node():
-    assert speaks_for_node({})
-    assert not speaks_for_node({"SLURM_LOCALID": "3"})
-    assert not speaks_for_node({"SLURM_LOCALID": "0", "LOCAL_RANK": "1"})
+def test_a_line_is_said_once_a_node_by_whichever_rank_has_it(tmp_path, capfd, monkeypatch):
+    monkeypatch.setenv("TORCHKILN_STATE", "")
+    for step, rank, texts in (("0", "0", "a"), ("0", "1", "ab"), ("0", "2", "ab"), ("1", "0", "a")):
+        env = {"TORCHKILN_CACHE": str(tmp_path), "SLURM_STEP_ID": step, "SLURM_LOCALID": rank}
+        session = Session(env, act=True)
+        for text in texts:
+            session.warn(text)
+        report(session)
+    assert capfd.readouterr().err.replace("torchkiln: ", "").split() == ["a", "b", "a"]
+
+
+def test_a_probe_that_times_out_proves_nothing(monkeypatch):
+    monkeypatch.setattr("torchkiln_core.startup.session.PROBE_SECONDS", 0.05)
+    session = Session({}, act=True)
+    assert session.probe(["/slow"], lambda: str(session.run(["/bin/sleep", "5"]))) is None
+    assert "stays untried" in session.changes[0].why
+
+
+def test_each_read_only_folder_gets_a_stand_in_of_its_own(tmp_path):
+    envs = [{"TORCHKILN_CACHE": str(tmp_path), "TORCH_HOME": f"/proc/{name}"} for name in "ab"]
+    for env in envs:
+        redirect_other_files(Session(env, act=True))
+    assert len({env["TORCH_HOME"] for env in envs}) == 2
+    assert all(env["TORCH_HOME"].startswith(str(tmp_path)) for env in envs)
+
+
+def test_a_long_cache_path_does_not_become_tmpdir(tmp_path):
+    env = {"TORCHKILN_CACHE": str(tmp_path / ("x" * 80)), "TMPDIR": "/nonexistent"}
+    provide_tmpdir(Session(env, act=True))
+    assert env["TMPDIR"] in ("/tmp", "/var/tmp", "/dev/shm")
 
 
 def test_a_mirror_shows_the_files_and_takes_new_ones(tmp_path):

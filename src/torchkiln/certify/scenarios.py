@@ -80,10 +80,14 @@ def launch_of(stage: Stage, scenario: Scenario, tmp: Path, *, control: bool = Fa
     if switches and not stage.gpu and not scenario.without_gpu:
         switches["TORCH_CUDA_ARCH_LIST"] = "8.0"  # or every extension would fail for want of that
     user = UNKNOWN_UID if scenario.unknown_uid else None
-    if user and stage.target.engine.name == "apptainer":  # it can't change the uid
-        user = None
-        binds.append(Bind(stage.site / "passwd", "/etc/passwd"))
     home = env.pop("HOME", HOME if scenario.home else None)
+    if stage.target.engine.name == "apptainer":
+        if user:  # it can't change the uid
+            user = None
+            binds.append(Bind(stage.site / "passwd", "/etc/passwd"))
+        if not (home or scenario.small_tmp):  # a home that can be written, as Docker's
+            home = HOME
+            binds.append(Bind(tmp, HOME, writable=True))
     return Launch(
         stage.target.image,
         [PYTHON, "-m", "torchkiln_core.scenarios.jobs", *scenario.job.split()],

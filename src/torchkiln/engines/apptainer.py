@@ -47,6 +47,8 @@ class Apptainer:
     def cannot(self, launch: Launch) -> str | None:
         if launch.tmpfs:
             return "Apptainer can't mount a file system with chosen options"
+        if launch.small_tmp and os.geteuid() == 0:
+            return "Apptainer limits /tmp only for ordinary users"
         if launch.cpus:
             return "Apptainer sets a CPU quota only where the site delegates cgroups"
         return "Apptainer can't change the uid" if launch.user is not None else None

@@ -187,6 +187,7 @@ def _extension_locks(module: Any) -> None:
         folder = os.path.dirname(path)
         # On a network file system the file may be another node's, and our lock may not reach it.
         if folders.Folder(folder, None, 0, folders.kind_of(folder, read_mounts())).is_network:
+            self.warn_after_seconds = getattr(self, "warn_after_seconds", None) or 120  # names it
             return original(self)
         if getattr(self, "_guard", None):
             return False

@@ -122,18 +122,28 @@ def hold(namespace: str) -> int:
     return descriptor
 
 
-def release_and_prune(descriptor: int, live: str, cap: int, owner: int) -> None:
-    """The last job to leave prunes. The next scan waits a hundred times as long as this one."""
-    if os.getpid() != owner:
-        return
+def _prune_if_due(live: str, cap: int, patience: float) -> None:
+    """The next scan waits a hundred times as long as this one takes."""
     private = os.path.dirname(live)
     stamp = Path(private, ".next-prune")
-    with contextlib.suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    with contextlib.suppress(OSError), open(os.path.join(live, IN_USE), "a") as lock:
         started = time.time()
-        due = not stamp.exists() or stamp.stat().st_mtime <= started
-        if due and _lock_if_idle(descriptor):
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-            prune(private, cap)
+        if not stamp.exists():
             stamp.touch()
+        elif stamp.stat().st_mtime + patience <= started and _lock_if_idle(lock.fileno()):
+            fcntl.flock(lock, fcntl.LOCK_UN)
+            prune(private, cap)
             os.utime(stamp, (started, started + 100 * (time.time() - started)))
+
+
+def prune_if_overdue(live: str, cap: int) -> None:
+    """At a job's start, for users whose jobs are always killed before they can prune."""
+    _prune_if_due(live, cap, patience=7 * 24 * 3600)
+
+
+def release_and_prune(descriptor: int, live: str, cap: int, owner: int) -> None:
+    """At a job's end: the last to leave prunes."""
+    if os.getpid() == owner:
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        _prune_if_due(live, cap, patience=0)

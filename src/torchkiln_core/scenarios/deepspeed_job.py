@@ -1,4 +1,4 @@
-"""Train under `accelerate launch` with the real DeepSpeed, in an image that has both."""
+"""Train under `accelerate launch` with the real DeepSpeed, in an image that has them."""
 
 from __future__ import annotations
 

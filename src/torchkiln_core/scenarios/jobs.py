@@ -49,6 +49,7 @@ def _compiled(what: str, device: str, model: Any, inputs: Any, function: Any = N
     from torch._inductor import metrics
 
     torch.backends.cudnn.allow_tf32 = False
+    torch._dynamo.reset()  # an earlier part may have compiled the same model
 
     def results(call: Any) -> list[Any]:
         model.zero_grad()
@@ -238,11 +239,12 @@ def ddp() -> str:
 def ddp_rank() -> str:
     import torch
 
-    from ..bench.models.small import mlp
+    from ..bench.models.llama import RMSNorm
 
     torch.distributed.init_process_group("gloo")
     device = _device()
-    model = torch.nn.parallel.DistributedDataParallel(mlp(64, layers=1).to(device))
+    # Inside DDP, Dynamo passes over a model that is made of torch.nn's own modules alone.
+    model = torch.nn.parallel.DistributedDataParallel(RMSNorm(64).to(device))
     inputs = [torch.randn(64, 64, device=device)]
     done = _compiled("DDP, two ranks", device, model, inputs, torch.compile(model))
     torch.distributed.destroy_process_group()
@@ -254,12 +256,16 @@ def deepspeed() -> str:
     importlib.import_module("torch")
     # DeepSpeed's own rule for its autotune table, which it applies on import if it sees a GPU.
     folder = Path(os.getenv("TRITON_CACHE_DIR") or Path.home() / ".triton/autotune")
-    real = all(importlib.util.find_spec(name) for name in ("deepspeed", "accelerate"))
+    real = all(
+        importlib.util.find_spec(name) for name in ("deepspeed", "accelerate", "transformers")
+    )
     if not (real and _device() == "cuda"):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     if not real:
-        return f"DeepSpeed is not installed: its folder can be written; {triton()}"
+        return (
+            f"without DeepSpeed, accelerate and transformers: its folder can be written; {triton()}"
+        )
     from .deepspeed_job import launch
 
     return launch(_device())

@@ -4,14 +4,16 @@ Every `python` pays for this module, so it imports nothing that is not loaded al
 run when the first library that needs them is imported.
 """
 
+import _imp
 import os
 import sys
 
-# A library, and the stage of repairs that must come before it.
-TRIGGERS = dict.fromkeys(
-    ("torch", "triton", "deepspeed", "vllm", "flashinfer", "cupy", "numba", "matplotlib"), "stack"
-)
-TRIGGERS["huggingface_hub"] = "hub"
+# A library, and the stages of repairs that must come before it.
+TRIGGERS = {
+    **dict.fromkeys(("torch", "triton", "deepspeed", "vllm", "flashinfer"), ("files", "stack")),
+    **dict.fromkeys(("cupy", "numba", "matplotlib"), ("files",)),
+    "huggingface_hub": ("hub",),
+}
 
 
 def mode() -> str:
@@ -35,13 +37,22 @@ def foreign_entries() -> "list[str]":
     return [entry for entry in sys.path if entry in entries and not entry.startswith(ours)]
 
 
+def _release_import_lock() -> int:
+    held = 0
+    try:
+        while True:
+            _imp.release_lock()
+            held += 1
+    except RuntimeError:  # this thread holds it no longer
+        return held
+
+
 class Hook:
     """A finder on sys.meta_path. Whatever goes wrong in it, the import goes on without it."""
 
     def __init__(self) -> None:
         self.watched = set(TRIGGERS)
         self.hidden: dict[str, str] = {}  # a distribution that is passed over, and where ours is
-        self._busy: set[str] = set()
         self._has_warned = False
 
     def fault(self, error: Exception) -> None:
@@ -50,18 +61,21 @@ class Hook:
             tell(f"a start-up repair failed, and was left out: {error!r}. Please report this.")
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "Spec | None":
-        if name not in self.watched or name in self._busy:
+        if name not in self.watched:
             return None
-        self._busy.add(name)
+        # Finders run under the global import lock. We import modules, and another thread that is
+        # half-way through one of them would wait for that lock for ever.
+        held = _release_import_lock()
         try:
             from . import runner
 
-            return runner.before_import(self, name)
+            return runner.before_import(self, name, path)
         except Exception as error:
             self.fault(error)
             return None
         finally:
-            self._busy.discard(name)
+            for _ in range(held):
+                _imp.acquire_lock()
 
     def find_distributions(self, context: object = None) -> "list[object]":
         """The metadata must go with the code: Triton finds its back ends by entry points."""

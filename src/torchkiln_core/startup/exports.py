@@ -25,7 +25,9 @@ def shell_lines() -> list[str]:
     for change in session.changes:
         lines.append(_comment(f"{change.repair}: {change.why}"))
         if change.name:
-            export = f"export {change.name}={shlex.quote(change.value)}"
+            export = f"unset {change.name}"
+            if change.value is not None:
+                export = f"export {change.name}={shlex.quote(change.value)}"
             # One of Triton 3.3's variables has a hyphen, which no shell can export.
             usable = session.act and re.fullmatch(r"\w+", change.name)
             lines.append(export if usable else _comment(export))

@@ -22,18 +22,19 @@ from ..mounts import Mount, read_mounts
 
 # Checksums of what an ancestor process set, said and found to work.
 STATE = "TORCHKILN_STATE"
+PROBE_SECONDS = 60
 NETWORK_RISK = "nodes that share it can fail with stale file handles; a local disk is safer"
 
 
 class Change(NamedTuple):
     repair: str
     name: str | None  # a variable, or None for a warning
-    value: str
+    value: str | None  # None unsets it
     why: str
     loud: bool  # the user's own setting is replaced, or they should know
 
 
-def _token(*parts: str) -> str:
+def token(*parts: str) -> str:
     return format(zlib.crc32("\0".join(parts).encode(errors="replace")), "08x")
 
 
@@ -44,16 +45,16 @@ class Session:
         self.changes: list[Change] = []
         self.repair = ""
         self.skipped = {name.strip() for name in env.get("TORCHKILN_SKIP", "").split(",")} - {""}
-        self.shadow_verdicts: dict[str, str | None] = {}
+        self.hidden: dict[str, bool] = {}  # whether a foreign package is passed over
         self._state = set(env.get(STATE, "").split("."))
 
     # What processes hand down to their children.
 
     def knows(self, *fact: str) -> bool:
-        return _token(*fact) in self._state
+        return token(*fact) in self._state
 
     def remember(self, *fact: str) -> None:
-        self._state.add(_token(*fact))
+        self._state.add(token(*fact))
         self.env[STATE] = ".".join(sorted(self._state - {""}))
 
     def users(self, name: str) -> str | None:
@@ -66,29 +67,37 @@ class Session:
         fact = ("works", os.uname().nodename, *subject)
         if self.knows(*fact):
             return None
-        problem = find_problem()
+        try:
+            problem = find_problem()
+        except subprocess.TimeoutExpired:  # a cold network file system, perhaps: no proof
+            self.warn(f"{subject[0]} took over {PROBE_SECONDS} s to try, and stays untried")
+            problem = None
         if problem is None:
             self.remember(*fact)
         return problem
 
-    def run(self, command: Sequence[str], stdin: str = "", **env: str) -> tuple[bool, str]:
+    def run(self, command: Sequence[str], **env: str) -> tuple[bool, str]:
         """Whether a program succeeded, and its output or its most telling complaint."""
         try:
             done = subprocess.run(
                 command,
-                input=stdin,
+                stdin=subprocess.DEVNULL,
                 env={**self.env, **env},
                 capture_output=True,
                 text=True,
                 errors="replace",
-                timeout=60,
+                timeout=PROBE_SECONDS,
             )
-        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-            return False, getattr(error, "strerror", None) or "no answer"
+        except OSError as error:
+            return False, str(error.strerror)
         if done.returncode == 0:
             return True, done.stdout
         lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
-        telling = [line for line in lines if "error" in line.lower() and line[0] != " "]
+        telling = [
+            line
+            for line in lines
+            if "error" in line.lower() and not line.startswith((" ", "torchkiln: "))
+        ]
         return False, (telling or lines)[0].strip()[:200]
 
     # Acting.
@@ -114,6 +123,12 @@ class Session:
     def change(self, name: str, value: str, why: str, *, loud: bool = True) -> None:
         self.env[name] = value
         self.changes.append(Change(self.repair, name, value, why, loud))
+
+    def withdraw(self, name: str, why: str) -> None:
+        """Unset what an ancestor's repairs set, where it no longer fits."""
+        if name in self.env and self.users(name) is None:
+            del self.env[name]
+            self.changes.append(Change(self.repair, name, None, why, False))
 
     def prepend(self, name: str, entry: str, why: str) -> None:
         self.change(name, ":".join(filter(None, [entry, self.env.get(name)])), why)
@@ -161,7 +176,7 @@ class Session:
 
     def origin_of(self, package: str) -> str:
         """The sys.path entry that a package of the stack will be imported from."""
-        hidden = self.shadow_verdicts.get(package)
+        hidden = self.hidden.get(package)
         entries = (
             []
             if hidden

@@ -38,6 +38,6 @@ REPAIRS = (
     Repair("ptxas", "stack", cuda.choose_ptxas),
     Repair("architectures", "stack", cuda.list_architectures),
     Repair("cache", "stack", caches.place_caches),
-    Repair("home-files", "stack", home.redirect_other_files),
+    Repair("home-files", "files", home.redirect_other_files),
     Repair("workers", "stack", workers.size_workers),
 )

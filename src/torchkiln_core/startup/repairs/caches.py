@@ -20,8 +20,8 @@ VARIABLES = {
     "PYTORCH_KERNEL_CACHE_PATH": "jiterator",
     "VLLM_CACHE_ROOT": "vllm",
     "FLASHINFER_WORKSPACE_BASE": "flashinfer",
-    "CUPY_CACHE_DIR": "cupy",
 }
+LONGEST_TMPDIR = 70  # multiprocessing adds 32 bytes, and a socket's path may have 107
 TEMPORARY_ROOM = 256 * MB  # nvcc's and gcc's intermediate files
 
 
@@ -33,16 +33,31 @@ def _flag_to_add() -> str:
     )
 
 
+def _other_tmpdir(session: Session, free: int) -> str | None:
+    """A folder with more room than `free`. Sockets are made in it, so its path must be short."""
+    ours = [f"{session.private.path}/tmp"] if session.private else []
+    short = [path for path in ours if len(os.fsencode(path)) <= LONGEST_TMPDIR]
+    usual = (path for path in ("/tmp", *short, "/var/tmp", "/dev/shm", *ours))
+    found = [
+        folders.examine(path, session.mounts)
+        for path in usual
+        if path in ours or os.path.isdir(path)
+    ]
+    fit = [folder for folder in found if not place.unfit(folder) and folder.free > free]
+    roomy = [folder for folder in fit if folder.free >= TEMPORARY_ROOM]
+    return session.make_folder((roomy or fit)[0].path) if fit else None
+
+
 def provide_tmpdir(session: Session) -> None:
     theirs = session.env.get("TMPDIR")
     path = theirs or "/tmp"
     folder = folders.examine(path, session.mounts)
     problem = folder.problem if os.path.isdir(path) else "does not exist"
-    small = not problem and folder.free < (place.LEAST if theirs else TEMPORARY_ROOM)
-    if (problem or small) and session.private and session.private.free > folder.free * small:
+    if not problem and folder.free >= (place.LEAST if theirs else TEMPORARY_ROOM):
+        return
+    if other := _other_tmpdir(session, 0 if problem else folder.free):
         problem = problem or f"has only {folder.free // MB} MB free"
-        why = f"{'TMPDIR=' if theirs else ''}{path} {problem}"
-        session.change("TMPDIR", session.make_folder(f"{session.private.path}/tmp"), why)
+        session.change("TMPDIR", other, f"{'TMPDIR=' if theirs else ''}{path} {problem}")
         tempfile = sys.modules.get("tempfile")
         if session.act and tempfile and tempfile.tempdir == path:
             vars(tempfile)["tempdir"] = None
@@ -57,6 +72,16 @@ def _judge(session: Session, name: str, path: str) -> str | None:
     elif os.path.isdir(path) and os.stat(path).st_mode & 0o002:
         session.warn(f"{name}={path} can be written by any user, whose code this job would run")
     session.make_folder(path)  # DeepSpeed runs `df` on it before it makes it
+    return None
+
+
+def _users_triton_folder(session: Session) -> str | None:
+    """Left alone, Triton's cache follows either of these."""
+    for name, below in (("TORCHINDUCTOR_CACHE_DIR", "triton"), ("TRITON_HOME", ".triton/cache")):
+        if parent := session.users(name):
+            folder = os.path.abspath(os.path.join(parent, below))
+            if not place.unfit(folders.examine(folder, session.mounts)):
+                return folder
     return None
 
 
@@ -82,12 +107,19 @@ def place_caches(session: Session) -> None:
         )
         if session.users("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS") is None:
             session.default("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0", "one takes 120 MB")
+    if not private.path.endswith(f"-{os.geteuid()}"):
+        session.warn(
+            f"{private.path.rpartition('.')[0]} is not private to this user; the cache is "
+            f"{private.path}. In Kubernetes, set fsGroupChangePolicy: OnRootMismatch"
+        )
     for name, part in VARIABLES.items():
-        folder = session.make_folder(f"{live}/{part}")
-        why = "local, private, and for this toolchain and CPU alone"
-        session.settle(name, folder, why, partial(_judge, session, name))
+        folder, why = f"{live}/{part}", "local, private, and for this toolchain and CPU alone"
+        if name == "TRITON_CACHE_DIR" and (theirs := _users_triton_folder(session)):
+            folder, why = theirs, "it follows the folder that you set"
+        session.settle(name, session.make_folder(folder), why, partial(_judge, session, name))
     cap = _cap(session)
     # Compile workers leave it to the process that started them.
     if session.act and not session.knows("holds", live, str(os.getppid())):
+        upkeep.prune_if_overdue(session.make_folder(live), cap)
         atexit.register(upkeep.release_and_prune, upkeep.hold(live), live, cap, os.getpid())
         session.remember("holds", live, str(os.getpid()))

@@ -7,7 +7,7 @@ import os
 from functools import partial
 
 from ... import driver, elf, layout, ptxas
-from ..session import Session
+from ..session import Session, token
 from .compilers import nvcc_problem
 
 # What libcuda and torch open by name, from the driver's folder.
@@ -26,6 +26,17 @@ def _link_problem(folder: str) -> str | None:
     return f"holds a {os.path.basename(bad[0])} that is not the driver's" if bad else None
 
 
+def _folder_of_one(session: Session, library: str) -> str:
+    """A folder with this library alone: its neighbours must not shadow a site's MPI or RDMA."""
+    if session.private is None:
+        return os.path.dirname(library)
+    folder = session.make_folder(f"{session.private.path}/libcuda-{token(library)}")
+    if session.act:
+        with contextlib.suppress(FileExistsError):
+            os.symlink(library, f"{folder}/{driver.LIBCUDA}")
+    return folder
+
+
 def find_libcuda(session: Session) -> None:
     found = session.driver
     if found and (found.impostors or not found.on_loader_path):
@@ -33,12 +44,14 @@ def find_libcuda(session: Session) -> None:
         for name in _COMPANIONS:
             with contextlib.suppress(OSError):
                 session.preload(f"{folder}/{name}")
-        if found.impostors:
-            session.prepend("LD_LIBRARY_PATH", folder, found.impostors[0])
-        else:
+        if not found.on_loader_path:
             entries = filter(None, [session.env.get("LD_LIBRARY_PATH"), folder])
             why = "the runtime put the driver where the loader does not look"
             session.change("LD_LIBRARY_PATH", ":".join(entries), why, loud=False)
+        if found.impostors:
+            session.prepend(
+                "LD_LIBRARY_PATH", _folder_of_one(session, found.path), found.impostors[0]
+            )
     # Triton only links against this; the loader finds the real one. So it needs no ldconfig, and
     # no unversioned name from the host.
     why = "a libcuda to link against, whatever the host provides"
@@ -86,9 +99,11 @@ def _ptxas_problem(session: Session, served: range, claimed: list[int], path: st
 
 
 def choose_ptxas(session: Session) -> None:
-    if not session.stack_is_ours:
-        return
     stack = session.stack
+    if not session.stack_is_ours:
+        for name in ptxas.variables(stack.triton):
+            session.withdraw(name, "this Triton is not the image's, and brings its own ptxas")
+        return
     cuda = session.driver.cuda if session.driver else None
     for name, served in ptxas.variables(stack.triton).items():
         claimed = [gpu for gpu in stack.architectures if gpu in served]
@@ -114,5 +129,5 @@ def list_architectures(session: Session) -> None:
     if not session.has_gpu:
         listed = ";".join(f"{gpu // 10}.{gpu % 10}" for gpu in session.stack.architectures)
         session.default(name, listed + "+PTX", "no GPU is visible for extensions to be built for")
-    elif session.env.get(name):  # ours, from a login node; empty means the GPUs present
-        session.default(name, "", "a GPU is visible here")
+    else:
+        session.withdraw(name, "it was set where no GPU was visible")

@@ -8,7 +8,7 @@ import pwd
 import shutil
 
 from ... import folders
-from ..session import Session
+from ..session import Session, token
 
 _RUNTIMES_OWN = {".dockerenv", ".singularity.d", ".exec", ".run", ".shell", ".test"}
 
@@ -56,13 +56,12 @@ def mirror(source: str, destination: str, depth: int) -> None:
                 continue
             if entry.is_dir() and depth > 1:
                 mirror(entry.path, ours, depth - 1)
-            elif not os.path.lexists(ours):
-                with contextlib.suppress(OSError):  # another rank was quicker
-                    if "/refs/" in entry.path:  # Hugging Face rewrites these in place
-                        shutil.copyfile(entry.path, f"{ours}.{os.getpid()}")
-                        os.rename(f"{ours}.{os.getpid()}", ours)
-                    else:
-                        os.symlink(entry.path, ours)
+            elif "/refs/" in entry.path:  # Hugging Face rewrites these in place
+                if not os.path.exists(ours) or os.path.getmtime(ours) < entry.stat().st_mtime:
+                    os.rename(shutil.copyfile(entry.path, f"{ours}.{os.getpid()}"), ours)
+            else:
+                with contextlib.suppress(FileExistsError):
+                    os.symlink(entry.path, ours)
 
 
 def _redirect(session: Session, name: str, usual: str, depth: int = 0, loud: bool = False) -> None:
@@ -71,13 +70,14 @@ def _redirect(session: Session, name: str, usual: str, depth: int = 0, loud: boo
     folder = os.path.abspath(os.path.expanduser(theirs or usual))
     if not (problem := folders.write_problem(folder)) or not session.private:
         return
-    stand_in = session.make_folder(f"{session.private.path}/home/{name.lower()}")
+    stand_in = session.make_folder(f"{session.private.path}/home/{name.lower()}-{token(folder)}")
     why = f"{name + '=' if theirs else ''}{folder} {problem}"
     if depth and os.path.isdir(folder):
         why += ", but its files stay in use"
         if session.act:
             mirror(folder, stand_in, depth)
     session.change(name, stand_in, why, loud=loud or bool(theirs))
+    session.remember("set", name, stand_in)
 
 
 def _xdg(session: Session, kind: str) -> str:
@@ -100,4 +100,5 @@ def redirect_other_files(session: Session) -> None:
     _redirect(session, "TRITON_HOME", _home(session) or "/")  # for dumps and overrides
     _redirect(session, "VLLM_CONFIG_ROOT", f"{_xdg(session, 'config')}/vllm", depth=1)
     _redirect(session, "MPLCONFIGDIR", f"{_xdg(session, 'config')}/matplotlib", depth=1)
+    _redirect(session, "CUPY_CACHE_DIR", f"{_home(session)}/.cupy/kernel_cache")
     _redirect(session, "NUMBA_CACHE_DIR", f"{_xdg(session, 'cache')}/numba")

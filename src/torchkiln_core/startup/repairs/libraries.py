@@ -15,6 +15,7 @@ from .. import foreign_entries
 from ..session import Session
 
 LIBSTDCXX = "libstdc++.so.6"
+NCCL = "libnccl.so.2"
 # Parts that a library opens later, by name, and that work only with their own release.
 _OPENED_LATER = ("libcudnn_", "libnvrtc-builtins")
 _LOAD_THE_STACK = "import torch, triton"
@@ -68,21 +69,23 @@ def prefer_our_cuda(session: Session) -> None:
     if not shadows or not session.stack_is_ours:
         return
 
+    def take_ours(names: list[str], problem: str) -> None:
+        _preload_all(session, names)
+        action = "loading" if session.act else "would load"
+        session.warn(f"{problem}; {action} the image's own {', '.join(names)} first")
+
     def attempt() -> str | None:
-        if later := [path for name, path in shadows.items() if name.startswith(_OPENED_LATER)]:
-            return f"{later[0]} is part of another release"
         skip = ",".join([*session.skipped, "libraries"])
-        ok, said = session.run(
-            [sys.executable, "-c", _LOAD_THE_STACK], TORCHKILN_SKIP=skip, LOCAL_RANK="1"
-        )
+        ok, said = session.run([sys.executable, "-c", _LOAD_THE_STACK], TORCHKILN_SKIP=skip)
         return None if ok else said
 
-    folders = ", ".join(sorted({os.path.dirname(path) for path in shadows.values()}))
-    if problem := session.probe(sorted(shadows.values()), attempt):
-        _preload_all(session, list(shadows))
-        action = "loading" if session.act else "would load"
-        session.warn(
-            f"the libraries in {folders} break torch ({problem}); {action} the image's first"
-        )
-    elif nccl := shadows.get("libnccl.so.2"):
-        session.warn(f"{nccl} is not the NCCL that this image was certified with")
+    if parts := [name for name in shadows if name.startswith(_OPENED_LATER)]:
+        take_ours(parts, f"{shadows[parts[0]]} is part of another release")
+    rest = {name: path for name, path in shadows.items() if name not in parts}
+    if rest and (problem := session.probe(sorted(rest.values()), attempt)):
+        # A site's NCCL is there for its network: it goes only if it is the one at fault.
+        names = [name for name in rest if name != NCCL or "nccl" in problem.lower()]
+        if names:
+            take_ours(names, f"torch fails with the libraries beside {rest[names[0]]} ({problem})")
+    elif NCCL in rest:
+        session.warn(f"{rest[NCCL]} is not the NCCL that this image was certified with")

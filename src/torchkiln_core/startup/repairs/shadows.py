@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
-from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
+from importlib.machinery import PathFinder
 from typing import NamedTuple
 
 from ...driver import numbers
@@ -15,6 +15,22 @@ from ...stack import normal_name
 from .. import foreign_entries
 from ..session import Session
 from ..suspects import NEEDED, PINNED, distribution_of
+
+# What shows that another build of one of the stack's own packages works with the rest.
+TRIALS = {
+    "torch": "import torch._dynamo",
+    "torchvision": "import torchvision; torchvision.extension._assert_has_ops()",
+    "triton": "import triton.backends.nvidia.compiler, torch._inductor.runtime.triton_heuristics",
+}
+_ALONE = """
+import sys
+from importlib.machinery import PathFinder
+class One:
+    def find_spec(name, *_):
+        return PathFinder.find_spec(name, [{entry!r}]) if name == {name!r} else None
+sys.meta_path.insert(0, One)
+sys.path.sort(key={foreign!r}.__contains__)
+"""
 
 
 class Shadow(NamedTuple):
@@ -24,20 +40,18 @@ class Shadow(NamedTuple):
     python_tags: tuple[str, ...]  # of its wheel, such as cp311
 
 
-def objection(shadow: Shadow, ours: str | None, floor: str | None, python: str) -> str | None:
-    """What the metadata alone shows. `ours` is given only if no other version will do."""
+def objection(shadow: Shadow, floor: str | None, python: str) -> str | None:
+    """What the metadata alone shows."""
     tags = shadow.python_tags
     if tags and not any(tag in (python, "abi3", "none") for tag in tags):
         return f"is built for {tags[0]}, and this Python is {python}"
-    if ours and (shadow.version or "").partition("+")[0] != ours.partition("+")[0]:
-        return f"is {shadow.version or 'of no known version'}, and this torch needs {ours}"
     if floor and shadow.version and numbers(shadow.version) < numbers(floor):
         return f"is {shadow.version}, and torch needs {floor} or later"
     return None
 
 
-def _find(name: str) -> Shadow | None:
-    foreign = foreign_entries()
+def _find(session: Session, name: str) -> Shadow | None:
+    foreign = [entry for entry in foreign_entries() if not session.knows("meant", entry)]
     spec = PathFinder.find_spec(name, foreign) if foreign else None
     if spec is None or spec.origin is None:  # a namespace package hides nothing
         return None
@@ -55,55 +69,70 @@ def _find(name: str) -> Shadow | None:
     return Shadow(name, entry, None, ())
 
 
-def _fails_to_import(session: Session, shadow: Shadow, attribute: str) -> str | None:
-    def attempt() -> str | None:
-        code = f"import {shadow.name}; {shadow.name}.{attribute}"
-        ok, said = session.run([sys.executable, "-B", "-c", code], TORCHKILN="off")
-        return None if ok else f"can't be used ({said})"
+def _fails(session: Session, shadow: Shadow, code: str) -> str | None:
+    """Try one foreign package, with the rest from the image: a broken neighbour isn't its fault."""
+    # A torch brings its own Triton and CUDA libraries, so it is tried with its neighbours.
+    alone = _ALONE.format(name=shadow.name, entry=shadow.entry, foreign=foreign_entries())
+    command = [sys.executable, "-B", "-c", ("" if shadow.name == "torch" else alone) + code]
 
-    return session.probe([shadow.entry, shadow.name], attempt)
+    def attempt() -> str | None:
+        ok, said = session.run(command, TORCHKILN="off")
+        return None if ok else f"does not work here ({said})"
+
+    return session.probe([f"{shadow.entry}/{shadow.name}"], attempt)
 
 
 def _judge(session: Session, shadow: Shadow) -> str | None:
-    python = "cp{}{}".format(*sys.version_info)
-    stack = session.stack
-    if shadow.name in NEEDED:
-        distribution, attribute = NEEDED[shadow.name]
-        problem = objection(shadow, None, stack.floors.get(distribution), python)
+    name, stack = shadow.name, session.stack
+    distribution = distribution_of(name)
+    if problem := objection(
+        shadow, stack.floors.get(distribution), "cp{}{}".format(*sys.version_info)
+    ):
+        return problem
+    if name in NEEDED:
         # What pip installed for this Python is meant. Anything else has to show that it works.
-        trusted = shadow.version and shadow.python_tags
-        return problem or (None if trusted else _fails_to_import(session, shadow, attribute))
-    if shadow.name == "torch":
-        if not any(os.path.exists(f"{shadow.entry}/torch/_C{end}") for end in EXTENSION_SUFFIXES):
-            return "is not built for this Python"
-        if problem := _fails_to_import(session, shadow, "compile"):
-            return problem
-        session.warn(
-            f"torch comes from {shadow.entry}, so the image's certificate does not cover this job; "
-            "PYTHONNOUSERSITE=1 leaves ~/.local out"
+        installed = shadow.version and shadow.python_tags
+        return (
+            None if installed else _fails(session, shadow, f"from {name} import {NEEDED[name][1]}")
         )
-        return None
-    if _find("torch") and not is_hidden(session, "torch"):
+    if name != "torch" and _find(session, "torch") and not is_hidden(session, "torch"):
         return None  # it goes with the user's own torch
-    return objection(shadow, stack.versions.get(PINNED[shadow.name]), None, python)
+    if name not in TRIALS:
+        return "belongs to another torch"
+    if problem := _fails(session, shadow, TRIALS[name]):
+        return problem
+    session.warn(
+        f"{name} comes from {shadow.entry}, so the image's certificate does not cover this job"
+    )
+    return None
 
 
 def is_hidden(session: Session, name: str) -> bool:
     """Whether `name` must be imported from the image although a foreign entry has it."""
-    if name not in session.shadow_verdicts and (name in PINNED or name in NEEDED):
-        session.shadow_verdicts[name] = None
-        if (shadow := _find(name)) and (problem := _judge(session, shadow)):
-            session.repair = "python-path"
+    if name not in session.hidden and (name in PINNED or name in NEEDED):
+        session.hidden[name] = False
+        if not (shadow := _find(session, name)):
+            return False
+        if session.knows("hidden", shadow.entry, name):
+            session.hidden[name] = True
+        elif problem := _judge(session, shadow):
             action = "using" if session.act else "would use"
             session.warn(f"{name} in {shadow.entry} {problem}; {action} the image's")
-            session.shadow_verdicts[name] = problem if session.act else None
-    return bool(session.shadow_verdicts.get(name))
+            if session.act:
+                session.hidden[name] = True
+                session.remember("hidden", shadow.entry, name)
+    return session.hidden.get(name, False)
 
 
 def judge_the_stack(session: Session) -> None:
     """Later repairs need to know whose torch and Triton will run."""
     for name in ("torch", "triton"):
         is_hidden(session, name)
+    # Inductor hands its workers all of sys.path as PYTHONPATH. They must import what we do.
+    ours = (sys.prefix, sys.base_prefix)
+    for entry in {os.path.abspath(entry) for entry in sys.path if entry} - set(foreign_entries()):
+        if not entry.startswith(ours):
+            session.remember("meant", entry)
 
 
 def drop_standard_libraries(session: Session, entries: list[str]) -> None:
