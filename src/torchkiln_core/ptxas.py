@@ -20,10 +20,10 @@ class Ptxas(NamedTuple):
 def examine(path: str) -> Ptxas | None:
     try:
         version, usage = (
-            subprocess.run([path, flag], capture_output=True, text=True, timeout=20).stdout
+            subprocess.run([path, flag], capture_output=True, text=True, timeout=60).stdout
             for flag in ("--version", "--help")
         )
-    except (OSError, ValueError, subprocess.TimeoutExpired):
+    except (OSError, ValueError):
         return None
     if not (release := re.search(r"release (\d+)\.(\d+)", version)):
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import tempfile
 import threading
 import time
@@ -12,9 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
-from .. import resources
+from .. import folders, resources
+from ..cache import place
 from ..certificate import Check, Report
 from ..errors import KilnError, say
+from ..mounts import read_mounts
 from ..progress import Progress
 from ..relaunch import torchrun
 from . import child, schedule
@@ -155,6 +158,16 @@ def _run_checks(run: Run, names: Sequence[str], progress: Progress) -> list[Chec
     return sorted(checks, key=lambda check: names.index(check.id))
 
 
+def _scratch_root() -> str:
+    """The suite loads what it builds, so a small or noexec /tmp won't do."""
+    mounts = read_mounts()
+    chosen = place.choose(folders.examine(root, mounts) for root in place.default_roots(os.environ))
+    if chosen is None:
+        raise KilnError("there is no local folder to compile in", "Mount one at /cache.")
+    os.makedirs(chosen.path, exist_ok=True)
+    return chosen.path
+
+
 def run_suite(options: Options) -> Report:
     require_known(options.only, ["gpu", *check_ids()])
     if options.only:
@@ -163,7 +176,7 @@ def run_suite(options: Options) -> Report:
         names = [*PROBES, *(w.id for w in WORKLOADS.values() if w.quick or not options.quick)]
     progress = Progress(len(names))
     limit = options.timeout or TIME_LIMIT
-    with tempfile.TemporaryDirectory(prefix="torchkiln-bench-") as folder:
+    with tempfile.TemporaryDirectory(prefix="torchkiln-bench-", dir=_scratch_root()) as folder:
         say("reading the versions and the GPUs")
         try:
             facts = child.run(

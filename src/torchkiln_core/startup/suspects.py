@@ -1,6 +1,7 @@
 """The quick look at PYTHONPATH and ~/.local that every interpreter with such entries takes."""
 
 import os
+import sys
 
 from . import Hook
 
@@ -36,6 +37,11 @@ def watch(hook: Hook, foreign: "list[str]") -> None:
     """Packages are judged when they are imported. Another Python's standard library can't wait."""
     hook.watched |= {*PINNED, *NEEDED}
     if libraries := [entry for entry in foreign if is_standard_library(entry)]:
-        from .runner import drop_standard_libraries
-
+        # Our own imports must not come from there either.
+        whole = sys.path[:]
+        sys.path[:] = [e for e in whole if e.removesuffix("/lib-dynload") not in libraries]
+        try:
+            from .runner import drop_standard_libraries
+        finally:
+            sys.path[:] = whole
         drop_standard_libraries(libraries)
