@@ -90,6 +90,13 @@ def test_the_real_deepspeed_in_a_derived_image(certify, derived):
     assert "accelerate launch with DeepSpeed" in checks["deepspeed-cache"]["detail"]
 
 
+@pytest.mark.full
+def test_the_real_deepspeed_under_apptainer(certify, derived, big_files):
+    assert torchkiln("sif", derived, "--sandbox", "--out", big_files / "derived").returncode == 0
+    _, checks = certify(big_files / "derived", only=["deepspeed-cache"])
+    assert "accelerate launch with DeepSpeed" in checks["deepspeed-cache"]["detail"]
+
+
 def test_requirements_cannot_replace_triton(image, tmp_path):
     (tmp_path / "r.txt").write_text("triton==3.5.1\n")
     done = torchkiln("build", "cu130", "--with", tmp_path / "r.txt")

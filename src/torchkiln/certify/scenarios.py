@@ -60,6 +60,8 @@ def make_site(target: Target, folder: Path) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes((tar.extractfile(member) or io.BytesIO()).read())
             path.chmod(0o755 if member.mode & 0o100 else 0o644)
+    (folder / "hosts").write_text("127.0.0.1 localhost\n")
+    (folder / "hosts").chmod(0o644)
     for path in (folder, *folder.rglob("*/")):
         if path.is_dir():
             path.chmod(0o755)
@@ -82,6 +84,7 @@ def launch_of(stage: Stage, scenario: Scenario, tmp: Path, *, control: bool = Fa
     user = UNKNOWN_UID if scenario.unknown_uid else None
     home = env.pop("HOME", HOME if scenario.home else None)
     if stage.target.engine.name == "apptainer":
+        binds.append(Bind(stage.site / "hosts", "/etc/hosts"))  # the site's own binds are left out
         if user:  # it can't change the uid
             user = None
             binds.append(Bind(stage.site / "passwd", "/etc/passwd"))
