@@ -13,7 +13,7 @@ tar -xf /tmp/build/python.tar -C /opt/python
 tar -xf /tmp/build/tools.tar -C /tmp/tools
 UV_HTTP_TIMEOUT=300 /tmp/tools/bin/uv pip install --python /opt/python/bin/python --no-config \
     --cache-dir /tmp/tools/cache --no-deps --require-hashes -r /tmp/build/locks/wheels.lock
-rm -rf /tmp/tools /opt/python/.lock
+rm -rf /tmp/tools /tmp/uv-* /opt/python/.lock
 install -m 644 /tmp/build/locks/{conda,wheels}.lock /opt/torchkiln/locks
 
 echo "==> laying out /usr/local/cuda"

@@ -97,6 +97,32 @@ def _mksquashfs(apptainer: Apptainer) -> str:
     raise KilnError("mksquashfs is not installed", "Install squashfs-tools.")
 
 
+def _pack(apptainer: Apptainer, root: Path, sif: Path, compression: str) -> None:
+    say("compressing")
+    squashfs, metadata = root.with_name("squashfs"), root.with_name("inspect-metadata.json")
+    options = (
+        "-noappend",
+        "-all-root",
+        "-no-progress",
+        "-exit-on-error",
+        *COMPRESSION[compression],
+    )
+    process.run([_mksquashfs(apptainer), root, squashfs, *options], "compressing the image")
+    # With this in the SIF, `apptainer inspect` need not start a container.
+    inspect: process.Command = [apptainer.program, "--quiet", "inspect", "--all", root]
+    metadata.write_text(process.run(inspect, "reading the image's labels"))
+    shutil.rmtree(root)
+    # A partition (4) that is squashfs (1), the primary system (2), for amd64 (2); then JSON (6).
+    partition = ("--datatype=4", "--partfs=1", "--parttype=2", "--partarch=2")
+    steps: list[process.Command] = [
+        ["new", sif],
+        ["add", "--groupid=1", *partition, sif, squashfs],
+        ["add", "--groupid=1", "--datatype=6", f"--filename={metadata.name}", sif, metadata],
+    ]
+    for step in steps:
+        process.run([apptainer.program, "sif", *step], "making the SIF")
+
+
 def make_sif(
     engine: Oci,
     apptainer: Apptainer,
@@ -115,16 +141,6 @@ def make_sif(
         root = new if sandbox else new.parent / "root"
         _make_root(engine, apptainer, image, root)
         if not sandbox:
-            say("compressing")
-            squashfs = new.parent / "squashfs"
-            options = ("-noappend", "-all-root", "-no-progress", "-exit-on-error")
-            command: process.Command = [_mksquashfs(apptainer), root, squashfs, *options]
-            process.run([*command, *COMPRESSION[compression]], "compressing the image")
-            shutil.rmtree(root)
-            process.run([apptainer.program, "sif", "new", new], "making the SIF")
-            # A partition (4) that is squashfs (1), the primary system (2), for amd64 (2).
-            kind_flags = ("--datatype=4", "--partfs=1", "--parttype=2", "--partarch=2")
-            add: process.Command = [apptainer.program, "sif", "add", *kind_flags, "--groupid=1"]
-            process.run([*add, new, squashfs], "making the SIF")
+            _pack(apptainer, root, new, compression)
     size = "" if sandbox else f"{out.stat().st_size / 1e9:.2f} GB, "
     say(f"wrote {out}: {size}{time.monotonic() - started:.0f} s")

@@ -23,7 +23,7 @@ def _is_header(path: str) -> bool:
 
 
 def _is_not_empty(path: str) -> bool:
-    return os.path.getsize(path) > 0
+    return os.path.getsize(path) > 0 or path.endswith("__init__.py")
 
 
 _CHECKS: dict[str, Callable[[str], bool]] = {

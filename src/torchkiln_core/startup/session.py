@@ -216,6 +216,7 @@ class Session:
         )
         origins = (f"{self.origin_of(name)}/{name}/__init__.py" for name in ("torch", "triton"))
         files = [os.path.realpath(path) for path in (*compilers, *origins)]
-        marks = [f"{path} {os.path.getsize(path)}" for path in files if os.path.isfile(path)]
+        infos = {path: os.stat(path) for path in files if os.path.isfile(path)}
+        marks = [f"{path} {info.st_size} {int(info.st_mtime)}" for path, info in infos.items()]
         name = place.namespace(self.stack.toolchain, place.cpu_type(), *marks)
         return f"{self.private.path}/{name}"
