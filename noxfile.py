@@ -1,5 +1,5 @@
 # /// script
-# dependencies = ["nox>=2025.2.9", "pyyaml>=6"]
+# dependencies = ["nox>=2025.2.9", "pydantic>=2.7", "pyyaml>=6"]
 # ///
 """Sessions made from matrix.yaml. What follows `--` goes to the session's last command."""
 
@@ -8,10 +8,8 @@ import sys
 from pathlib import Path
 
 import nox
-import yaml
 
 ROOT = Path(__file__).resolve().parent
-VARIANTS = list(yaml.safe_load((ROOT / "matrix.yaml").read_bytes())["variants"])
 
 # scripts/bootstrap installs this checkout beside nox. Any other nox makes an environment for it.
 _found = importlib.util.find_spec("torchkiln")
@@ -21,10 +19,26 @@ nox.options.reuse_venv = "yes"
 nox.options.sessions = ["lint", "tests"]
 
 
-def module(session: nox.Session, *arguments: str, dev: bool = False) -> None:
+def variants() -> list[str]:
+    sys.path.append(str(ROOT / "src"))
+    from torchkiln.matrix import load_matrix
+    from torchkiln_core.errors import BAD_INPUT, KilnError, say
+
+    try:
+        return list(load_matrix(ROOT / "matrix.yaml").variants)
+    except KilnError as error:
+        say(f"torchkiln: {error}")
+        sys.exit(BAD_INPUT)
+
+
+def python(session: nox.Session, *arguments: str, dev: bool = False) -> None:
     if not INSTALLED:
         session.install("-e", ".[dev]" if dev else ".")
-    session.run(sys.executable if INSTALLED else "python", "-m", *arguments)
+    session.run(sys.executable if INSTALLED else "python", *arguments)
+
+
+def module(session: nox.Session, *arguments: str, dev: bool = False) -> None:
+    python(session, "-m", *arguments, dev=dev)
 
 
 def add_sessions(variant: str) -> None:
@@ -46,7 +60,7 @@ def add_sessions(variant: str) -> None:
         nox.session(name=f"{function.__name__}-{variant}")(function)
 
 
-for name in VARIANTS:
+for name in variants():
     add_sessions(name)
 
 
@@ -57,11 +71,18 @@ def lock(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Rewrite the README's table of variants, and matrix.schema.json."""
+    python(session, "scripts/generate-docs.py")
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff, mypy and shellcheck, and check what torchkiln_core imports."""
+    """Run ruff, mypy and shellcheck, and check the generated files and the import rule."""
     module(session, "ruff", "check", dev=True)
     module(session, "ruff", "format", "--check", dev=True)
     module(session, "mypy", dev=True)
+    python(session, "scripts/generate-docs.py", "--check", dev=True)
     module(session, "pytest", "-q", "tests/unit/test_source.py", dev=True)
 
 

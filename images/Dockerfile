@@ -22,7 +22,6 @@ ENV CUDA_HOME=/usr/local/cuda
 # One layer, so that what is trimmed or linked is never stored twice.
 RUN --mount=type=bind,source=scripts/stack,target=/tmp/build/stack \
     --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
-    --mount=type=bind,source=python.tar,target=/tmp/build/python.tar \
     --mount=type=bind,source=tools.tar,target=/tmp/build/tools.tar \
     --mount=type=bind,source=locks,target=/tmp/build/locks \
     --mount=type=secret,id=network --mount=type=secret,id=ca \

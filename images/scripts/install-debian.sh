@@ -7,16 +7,6 @@ echo "==> installing Debian's packages"
 source /tmp/build/use-host-network.sh
 export DEBIAN_FRONTEND=noninteractive
 
-# apt's helpers can't read the secrets as any other user.
-options=(-o APT::Sandbox::User=root -o Acquire::Retries=3 -o Dpkg::Options::=--force-unsafe-io)
-[[ -z ${SSL_CERT_FILE:-} ]] || options+=(-o "Acquire::https::CaInfo=$SSL_CERT_FILE")
-[[ -z $APT_PROXY ]] || options+=(-o "Acquire::http::Proxy=$APT_PROXY")
-suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
-if [[ $DEBIAN_SOURCES == *" $suite main"* ]]; then
-    echo "$DEBIAN_SOURCES" > /tmp/sources.list
-    options+=(-o Dir::Etc::SourceList=/tmp/sources.list -o Dir::Etc::SourceParts=-)
-fi
-
 cat > /etc/dpkg/dpkg.cfg.d/torchkiln <<'END'
 path-exclude=/usr/share/doc/*
 path-include=/usr/share/doc/*/copyright
@@ -25,9 +15,9 @@ path-exclude=/usr/share/locale/*
 path-exclude=/usr/share/man/*
 END
 mapfile -t packages < <(sed -e 's/ *#.*//' -e '/^$/d' -e "s/@GCC@/$GCC/" /tmp/build/debian-packages.txt)
-apt-get "${options[@]}" update --error-on=any
-apt-get "${options[@]}" upgrade --yes --quiet
-apt-get "${options[@]}" install --yes --quiet --no-install-recommends "${packages[@]}"
+host_apt update --error-on=any
+host_apt upgrade --yes --quiet
+host_apt install --yes --quiet --no-install-recommends "${packages[@]}"
 
 for pair in gcc:gcc cc:gcc g++:g++ c++:g++; do
     ln -sfn "${pair#*:}-$GCC" "/usr/bin/${pair%:*}"
@@ -38,7 +28,7 @@ ln -sfn /sbin/ldconfig /usr/bin/ldconfig
 cp --remove-destination "$(readlink -f /etc/localtime)" /etc/localtime 2>/dev/null || touch /etc/localtime
 
 # Runtimes mount over /root, so the image keeps nothing there.
-rm -rf /root/.bashrc /root/.profile /tmp/sources.list /var/lib/apt/lists/* /var/cache/apt/* \
+rm -rf /root/.bashrc /root/.profile /var/lib/apt/lists/* /var/cache/apt/* \
     /var/cache/debconf/*-old /var/cache/ldconfig/* /var/lib/dpkg/*-old
 find /var/log -type f -delete
 # `torchkiln verify` must be able to read every file as any user.

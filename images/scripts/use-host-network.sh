@@ -5,3 +5,25 @@ source /run/secrets/network
 if [[ -s /run/secrets/ca ]]; then
     export SSL_CERT_FILE=/run/secrets/ca
 fi
+
+# apt-get, through the host's proxy and mirror. AREAS names more of Debian than `main`.
+host_apt() {
+    local sources suite status=0
+    # apt's helpers can't read the secrets as any other user.
+    local options=(-o APT::Sandbox::User=root -o Acquire::Retries=3)
+    options+=(-o Dpkg::Options::=--force-unsafe-io)
+    [[ -z ${SSL_CERT_FILE:-} ]] || options+=(-o "Acquire::https::CaInfo=$SSL_CERT_FILE")
+    [[ -z $APT_PROXY ]] || options+=(-o "Acquire::http::Proxy=$APT_PROXY")
+    sources=$(mktemp -d)
+    suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+    if [[ $DEBIAN_SOURCES == *" $suite main"* ]]; then
+        echo "$DEBIAN_SOURCES" > "$sources/host.list"
+    else
+        find /etc/apt -name '*.list' -o -name '*.sources' | xargs -r cp -t "$sources"
+    fi
+    sed -i -E "s/^(deb |Components:).* main\b.*/& ${AREAS:-}/" "$sources"/*
+    apt-get "${options[@]}" -o Dir::Etc::SourceList=- -o "Dir::Etc::SourceParts=$sources" "$@" ||
+        status=$?
+    rm -r "$sources"
+    return "$status"
+}

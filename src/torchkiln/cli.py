@@ -76,8 +76,34 @@ def list_variants(
         stack = variant.stack
         print(
             f"{variant.name}  torch {stack.torch}, Triton {stack.triton}, CUDA {stack.cuda}, "
-            f"Python {stack.python}; {' '.join(stack.architectures)}"
+            f"Python {stack.python}; driver {variant.minimum_driver}+; "
+            f"{' '.join(stack.architectures)}"
         )
+
+
+@app.command()
+def pick(
+    context: typer.Context,
+    driver: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="Such as 550.54.15. Default: this one.")
+    ] = None,
+    gpu: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Such as A100 or sm_80; repeatable.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json")] = False,
+) -> None:
+    """Name the best variant for a driver and its GPUs, and why the others won't do."""
+    from torchkiln import certificates
+    from torchkiln.pick import describe_machine, judge_all, render
+
+    matrix, machine = _matrix(context), describe_machine(driver, gpu or [])
+    certified = [n for n, c in certificates.beside(matrix).items() if certificates.is_certified(c)]
+    verdicts = judge_all(matrix.variants.values(), machine, certified)
+    best = verdicts[0].variant if verdicts[0].works else None
+    result = {"best": best, "variants": [verdict._asdict() for verdict in verdicts]}
+    print(json.dumps(result, indent=1) if as_json else render(verdicts, machine))
+    if best is None:
+        raise typer.Exit(CHECK_FAILED)
 
 
 @app.command()

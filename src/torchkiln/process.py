@@ -17,7 +17,8 @@ _CAUSES = (
         "Free some space (a build needs 15 GB; see `docker system df`), and try again.",
     ),
     (
-        r"hash mismatch|hash sum mismatch|checksum mismatch",
+        r"hash mismatch|hash sum mismatch|checksum mismatch"
+        r"|(sha256|checksum).* doesn.t match|incorrect (download|checksum)",
         "a download does not have the hash that the lock records",
         "Check your mirror. If the package really changed, run `torchkiln lock --upgrade`.",
     ),
@@ -33,7 +34,8 @@ _CAUSES = (
     ),
     (
         r"failed to (fetch|download)|could not (resolve|connect)|failure resolving|dns error"
-        r"|no such host|error sending request|connection (refused|reset)|timed out|i/o timeout",
+        r"|download error|no such host|error sending request|connection (refused|reset)"
+        r"|timed out|i/o timeout",
         "a download failed",
         "Check the network, the proxy (https_proxy) and your mirrors, and try again.",
     ),

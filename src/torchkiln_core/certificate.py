@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any
 
 from . import __version__
+from .errors import say
+from .files import write_atomically
 
 SCHEMA = 1
 
@@ -37,6 +41,9 @@ class Report:
     def passed(self) -> bool:
         ran = any(check.status == "passed" for check in self.checks)
         return ran and not any(check.blocks for check in self.checks)
+
+    def broken(self) -> list[str]:
+        return [check.id for check in self.checks if check.blocks and check.required]
 
     def level(self) -> str:
         on_gpu = any(check.figures.get("device") == "cuda" for check in self.checks)
@@ -133,3 +140,11 @@ def render(certificate: Mapping[str, Any]) -> str:
     ]
     report = Report(certificate, [Check(**check) for check in certificate["checks"]])
     return "\n".join([*head, "", render_checks(report)])
+
+
+def issue(certificate: Mapping[str, Any], folder: Path) -> bool:
+    """Write it, print its table, and return whether it passed."""
+    write_atomically(folder / "certificate.json", json.dumps(certificate, indent=1) + "\n")
+    print(render(certificate))
+    say(f"wrote {folder / 'certificate.json'}")
+    return bool(certificate["passed"])

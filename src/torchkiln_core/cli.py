@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import NoReturn
 
 from . import __version__, manifest
@@ -36,6 +37,14 @@ def _bench(args: argparse.Namespace) -> int:
     return 0 if report.passed() else CHECK_FAILED
 
 
+def _certify(args: argparse.Namespace) -> int:
+    from .bench.suite import Options
+    from .certify import certify_here
+
+    options = Options(args.quick, args.require_gpu, tuple(args.only), args.timeout)
+    return 0 if certify_here(options, args.out) else CHECK_FAILED
+
+
 def _env(args: argparse.Namespace) -> int:
     from .startup.exports import shell_lines
 
@@ -56,13 +65,19 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    bench = commands.add_parser("bench", help="check the toolchain and run the compiled models")
-    bench.add_argument("--quick", action="store_true", help="the toolchain and two workloads")
-    bench.add_argument("--require-gpu", action="store_true", help="fail if no GPU is visible")
-    bench.add_argument("--only", action="append", default=[], metavar="ID", help="just this check")
-    bench.add_argument("--timeout", type=float, metavar="SECONDS", help="each check's time limit")
+    suite = argparse.ArgumentParser(add_help=False)
+    suite.add_argument("--quick", action="store_true", help="the toolchain and two workloads")
+    suite.add_argument("--require-gpu", action="store_true", help="fail if no GPU is visible")
+    suite.add_argument("--only", action="append", default=[], metavar="ID", help="just this check")
+    suite.add_argument("--timeout", type=float, metavar="SECONDS", help="each check's time limit")
+
+    bench = commands.add_parser("bench", parents=[suite], help="run the toolchain and the models")
     bench.add_argument("--json", action="store_true")
     bench.set_defaults(run=_bench)
+
+    certify = commands.add_parser("certify", parents=[suite], help="certify this node, offline")
+    certify.add_argument("--out", type=Path, default="dist", metavar="DIR", help="default: dist")
+    certify.set_defaults(run=_certify)
 
     check = commands.add_parser("verify", help="check the files against the manifest")
     check.add_argument("--image-env", type=json.loads, help=argparse.SUPPRESS)

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .errors import KilnError
+
 
 @contextmanager
 def staged(destination: Path) -> Iterator[Path]:
@@ -32,6 +34,17 @@ def staged(destination: Path) -> Iterator[Path]:
 def write_atomically(path: Path, text: str) -> None:
     with staged(path) as new:
         new.write_text(text, encoding="utf-8")
+
+
+def require_writable(folder: Path) -> None:
+    """Find out now, not after minutes of work."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise KilnError(
+            f"{folder} can't be written: {error.strerror}", "Give --out another folder."
+        ) from None
 
 
 def sha256_of(path: str | Path) -> str:

@@ -39,7 +39,13 @@ def variables(triton: Version) -> dict[str, range]:
         second = "TRITON_PTXAS_BLACKWELL_PATH"
     else:
         return {"TRITON_PTXAS_PATH": range(1000)}
-    return {"TRITON_PTXAS_PATH": range(BLACKWELL), second: range(BLACKWELL, 1000)}
+    first = 90 if triton >= (3, 9) else BLACKWELL
+    return {"TRITON_PTXAS_PATH": range(first), second: range(first, 1000)}
+
+
+def target(gpu: int) -> str:
+    """What Triton asks ptxas for."""
+    return f"sm_{gpu}a" if gpu >= 90 else f"sm_{gpu}"
 
 
 def newest_accepted(triton: Version) -> Version:
@@ -52,15 +58,14 @@ def newest_accepted(triton: Version) -> Version:
 
 def objection(ptxas: Ptxas, gpu: int, driver: Version | None, triton: Version) -> str | None:
     release = "{}.{}".format(*ptxas.version)
-    target = f"sm_{gpu}a" if gpu >= 90 else f"sm_{gpu}"
     if ptxas.version < (11, 4):
         return f"is CUDA {release}, and Triton needs 11.4 or later"
     if ptxas.version > newest_accepted(triton):
         return "is CUDA {}, too new for Triton {}.{}".format(release, *triton)
     if driver and ptxas.version[0] > driver[0]:
         return f"is CUDA {release}, whose code a CUDA {driver[0]} driver can't load"
-    if target not in ptxas.targets:
-        return f"is CUDA {release}, which does not know {target}"
+    if target(gpu) not in ptxas.targets:
+        return f"is CUDA {release}, which does not know {target(gpu)}"
     return None
 
 

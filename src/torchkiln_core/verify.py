@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import manifest
@@ -68,6 +69,13 @@ def judge(recorded: manifest.Manifest | None, found: manifest.Manifest) -> Verdi
     return Verdict(found.digest(), not difference, check)
 
 
+def _size(path: str) -> int:
+    try:
+        return os.lstat(path).st_size
+    except OSError:
+        return 0
+
+
 def verify(image_env: Mapping[str, str] | None = None) -> Verdict:
     """Hash the container afresh.
 
@@ -79,4 +87,6 @@ def verify(image_env: Mapping[str, str] | None = None) -> Verdict:
     env = image_env if image_env is not None else _apptainer_env()
     if env is None:
         env = recorded.env if recorded else {}
-    return judge(recorded, manifest.Manifest(files, env))
+    verdict = judge(recorded, manifest.Manifest(files, env))
+    figures = {**verdict.check.figures, "bytes": sum(map(_size, files))}
+    return replace(verdict, check=replace(verdict.check, figures=figures))

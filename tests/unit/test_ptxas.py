@@ -43,7 +43,8 @@ def test_a_choice_suits_every_gpu_and_the_driver(candidates, gpus, driver, trito
 @given(st.tuples(st.integers(2, 3), st.integers(0, 9)), st.integers(50, 130))
 def test_exactly_one_variable_serves_each_gpu(triton, gpu):
     [name] = [name for name, served in ptxas.variables(triton).items() if gpu in served]
-    assert ("BLACKWELL" in name) == (gpu >= 100 and (triton == (3, 3) or triton >= (3, 6)))
+    first = 90 if triton >= (3, 9) else 100
+    assert ("BLACKWELL" in name) == (gpu >= first and (triton == (3, 3) or triton >= (3, 6)))
 
 
 def test_a_compat_library_older_than_the_kernels_driver():

@@ -1,14 +1,14 @@
 import json
+from pathlib import Path
 
 import pytest
 
-from torchkiln.certify.scenarios import judge, judge_control
-from torchkiln.engines import Launch, Outcome
+from torchkiln_core.scenarios import in_place
 from torchkiln_core.scenarios.catalog import SCENARIOS
 from torchkiln_core.scenarios.jobs import PARTS
+from torchkiln_core.scenarios.judge import Outcome, judge, judge_control
 
 SCENARIO = SCENARIOS["host-cc-is-not-gcc"]
-LAUNCH = Launch("image", ["job"], env=SCENARIO.env)
 GOOD = json.dumps({"did": "it", "env": dict(SCENARIO.env)})
 
 
@@ -40,7 +40,7 @@ def test_the_founding_cases_and_twenty_more_are_declared_with_real_jobs():
     ],
 )
 def test_a_scenarios_verdict(outcome, status, says):
-    verdict = judge(SCENARIO, LAUNCH, outcome)
+    verdict = judge(SCENARIO, SCENARIO.env, outcome)
     assert verdict[0] == status
     assert says in verdict[1]
 
@@ -55,3 +55,10 @@ def test_a_scenarios_verdict(outcome, status, says):
 )
 def test_a_control_must_fail_for_the_right_reason(status, stderr, verdict):
     assert judge_control(SCENARIO, Outcome(status, "", stderr, 1))[0] == verdict
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_in_place_a_scenario_touches_neither_the_nodes_tmp_nor_the_users_home(name):
+    env = in_place.variables(SCENARIOS[name], Path("/scratch/site"), Path("/scratch/own"))
+    assert not [value for value in env.values() if value.startswith(("/tmp", "/site", "@"))]
+    assert env["HOME"].startswith(("/scratch/", "/sys")) or in_place.why_not(SCENARIOS[name], True)

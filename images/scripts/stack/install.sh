@@ -8,17 +8,20 @@ source /tmp/build/use-host-network.sh
 export PYTHONDONTWRITEBYTECODE=1
 
 echo "==> installing Python and the wheels"
-mkdir -p /opt/python /opt/torchkiln/locks /tmp/tools
-tar -xf /tmp/build/python.tar -C /opt/python
+mkdir -p /opt/torchkiln/locks /tmp/tools
 tar -xf /tmp/build/tools.tar -C /tmp/tools
+bash "$here/install-conda.sh" /tmp/build/locks/conda.lock /opt/python
 UV_HTTP_TIMEOUT=300 /tmp/tools/bin/uv pip install --python /opt/python/bin/python --no-config \
     --cache-dir /tmp/tools/cache --no-deps --require-hashes -r /tmp/build/locks/wheels.lock
+bash "$here/unpack-nvcc.sh"
 rm -rf /tmp/tools /tmp/uv-* /opt/python/.lock
-install -m 644 /tmp/build/locks/{conda,wheels}.lock /opt/torchkiln/locks
+install -m 644 /tmp/build/locks/*.lock /opt/torchkiln/locks
+rm /opt/torchkiln/locks/tools.lock
 
 echo "==> laying out /usr/local/cuda"
 python "$here/trim.py"
 python "$here/link_cuda.py"
+rm -rf /tmp/nvcc
 bash "$here/build-libcuda-stub.sh"
 printf '%s\n' /usr/local/cuda/lib64 /usr/local/nvidia/lib64 > /etc/ld.so.conf.d/cuda.conf
 ldconfig
@@ -26,7 +29,7 @@ rm -f /var/cache/ldconfig/*
 # Remote ranks and batch jobs may start with PATH=/usr/bin:/bin.
 ln -sfn /opt/python/bin/ninja /usr/bin/ninja
 ln -sfn /opt/python/bin/{python,python3,pip,torchrun} /usr/local/bin/
-python "$here/pin_stack.py"
+python "$here/pin_stack.py" < /tmp/build/locks/held.txt
 
 echo "==> compiling the bytecode"
 install -m 644 "$here/precompile.py" /opt/torchkiln/

@@ -1,4 +1,4 @@
-"""Make pip and uv refuse to replace torch, Triton or the CUDA wheels."""
+"""Make pip and uv refuse to replace torch, Triton or the CUDA wheels. Stdin adds to that."""
 
 import json
 import re
@@ -13,6 +13,7 @@ CONSTRAINTS = Path("/opt/torchkiln/constraints.txt")
 def main() -> None:
     installed = {d.metadata["Name"].lower().replace("_", "-"): d for d in metadata.distributions()}
     pins = sorted(f"{name}=={d.version}" for name, d in installed.items() if HELD.fullmatch(name))
+    pins += sys.stdin.read().split()
     CONSTRAINTS.write_text("\n".join(pins) + "\n")
     # Files, not ENV: a user's own PIP_CONSTRAINT still wins under Apptainer.
     Path(sys.prefix, "pip.conf").write_text(

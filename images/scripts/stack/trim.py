@@ -19,7 +19,13 @@ UNUSED = (
     (PREFIX, "share/info"),
     (PREFIX, "man"),
     # Left over from building Triton's profiler, which loads the shared ones.
-    (SITE, "triton/backends/nvidia/lib/cupti/*.a"),
+    (SITE, "triton/backends/nvidia/lib/cupti*/*.a"),
+    # conda-forge's CUDA 11 is one package. Nothing of torch's loads these parts.
+    (PREFIX, "lib/libnpp*"),
+    (PREFIX, "lib/libcusolverMg*"),
+    # MKL for clusters, which needs an MPI that is not here.
+    (PREFIX, "lib/libmkl_blacs*"),
+    (PREFIX, "lib/libmkl_scalapack*"),
 )
 
 

@@ -42,6 +42,10 @@ def _channel() -> rattler.Channel:
     return rattler.Channel("conda-forge", config)
 
 
+def channel_url() -> str:
+    return str(_channel().base_url)
+
+
 def _wait(doing: str, work: Coroutine[Any, Any, T]) -> T:
     try:
         return asyncio.run(work)
@@ -65,17 +69,17 @@ def _records(pins: str) -> list[rattler.RepoDataRecord]:
     return records
 
 
-def solve(specs: Sequence[str], keep: str = "") -> str:
+def solve(specs: Sequence[str], keep: str = "", *, cuda: str | None = None) -> str:
     """Pins for `specs`, a package a line. Those in `keep` stay wherever they still fit."""
     gateway = rattler.Gateway(paths.download_cache() / "repodata")
     channel = _channel()
     virtual = [
         rattler.GenericVirtualPackage(rattler.PackageName(n), rattler.Version(v), BuildString("0"))
-        for n, v in _VIRTUAL.items()
+        for n, v in (_VIRTUAL | ({"__cuda": cuda} if cuda else {})).items()
     ]
 
     async def work() -> list[rattler.RepoDataRecord]:
-        old = {record.file_name: record.name for record in _records(keep)}
+        old = {record.file_name: record.name.normalized for record in _records(keep)}
         known = await gateway.query([channel], ["linux-64", "noarch"], old.values(), False)
         return await rattler.solve(
             [channel],

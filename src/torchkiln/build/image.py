@@ -13,10 +13,10 @@ from torchkiln import __version__, paths, process
 from torchkiln.build import conda, network
 from torchkiln.build.base import ensure_base
 from torchkiln.build.extras import Extras
-from torchkiln.build.lockfile import conda_lock, tools_lock, wheels_lock
+from torchkiln.build.lockfile import locks_of
 from torchkiln.engines import Oci
 from torchkiln.matrix import Variant
-from torchkiln_core import layout
+from torchkiln_core import compat
 from torchkiln_core.errors import KilnError, say
 
 _TAG = re.compile(r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?", re.ASCII)
@@ -36,8 +36,11 @@ def _fill_context(context: Path, variant: Variant, pins: Mapping[str, str]) -> N
     (context / "locks").mkdir()
     for name, text in pins.items():
         (context / "locks" / f"{name}.lock").write_text(text)
-    (context / "variant.json").write_text(json.dumps(variant.describe(), indent=1))
-    _link_or_copy(conda.archive(pins["conda"], layout.PYTHON), context / "python.tar")
+    stack = variant.stack
+    claims = {"name": variant.name, "cuda": stack.cuda, "architectures": stack.architectures}
+    (context / "variant.json").write_text(json.dumps(claims, indent=1))
+    held = compat.held_with(compat.release(stack.torch))
+    (context / "locks/held.txt").write_text("".join(f"{line}\n" for line in held))
     _link_or_copy(conda.archive(pins["tools"], "/tmp/tools"), context / "tools.tar")
 
 
@@ -95,8 +98,7 @@ def build_image(
     if extras and tag in variant.tags:
         raise KilnError(f"{tag} is the variant's own tag", "Give the derived image another.")
     started = time.monotonic()
-    locks = (wheels_lock(variant), conda_lock(variant), tools_lock(variant))
-    pins = {lock.name: lock.read() for lock in locks}
+    pins = {lock.name: lock.read() for lock in locks_of(variant)}
     engine.build_command()  # a client that can't build is reported before any download
     base = ensure_base(engine, variant.stack.debian, base, fresh=no_cache)
     stages = {"image": (base, (tag,) if tag and not extras else variant.tags)}
@@ -106,13 +108,16 @@ def build_image(
         context = Path(folder, "context")
         _fill_context(context, variant, pins)
         (extras or Extras("", ())).write(context / "extras")
-        secrets = network.write_secrets(Path(folder), variant.stack.debian)
-        flags = [f"--secret=id={name},src={path}" for name, path in secrets.items()]
-        flags += ["--no-cache"] if no_cache else []
         for stage, (parent, tags) in stages.items():
             say(f"building {tags[0]} with {engine.name}")
-            tagging = [f"--tag={each}" for each in tags]
-            _build(engine, context, stage, _arguments(engine, variant, parent), flags + tagging)
+            # A user's own requirements are not hashed, so they come from the usual index alone.
+            index = variant.stack.index if stage == "image" else None
+            secrets = network.write_secrets(
+                Path(folder), variant.stack.debian, conda.channel_url(), index
+            )
+            flags = [f"--secret=id={name},src={path}" for name, path in secrets.items()]
+            flags += ["--no-cache"] * no_cache + [f"--tag={each}" for each in tags]
+            _build(engine, context, stage, _arguments(engine, variant, parent), flags)
     size = engine.require(tags[0])["Size"] / 1e9
     say(f"built {', '.join(tags)}: {size:.2f} GB, {time.monotonic() - started:.0f} s")
     return tags[0]

@@ -1,44 +1,64 @@
 """Write a variant's hashed locks."""
 
 import os
+import re
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from torchkiln import process
-from torchkiln.build import conda, network
-from torchkiln.build.lockfile import conda_lock, tools_lock, wheels_lock
+from torchkiln.build import conda, debian, network
+from torchkiln.build.lockfile import Lock, locks_of
 from torchkiln.matrix import Variant
-from torchkiln_core.errors import say
+from torchkiln_core.errors import KilnError, say
+
+_CUDA_RUNTIME = re.compile(r"^nvidia-cuda-runtime(?:-cu\d+)?==(\d+\.\d+)", re.MULTILINE)
 
 
-def _solve_wheels(specs: Sequence[str], python: str, keep: str) -> str:
-    env = os.environ | network.download_env()
+def _solve_wheels(lock: Lock, keep: str) -> str:
+    stack = lock.variant.stack
+    env = os.environ | network.download_env() | network.index_env(stack.index)
     if bundle := network.ca_bundle():
         env["SSL_CERT_FILE"] = str(bundle)
+    # Versions stay, and hashes do not: the same version may now come from another index.
+    keep = re.sub(r"\s*\\\n\s*--hash=\S+", "", keep)
     with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
         wanted, pins = Path(folder, "wanted.in"), Path(folder, "pins.txt")
-        wanted.write_text("\n".join(specs))
+        wanted.write_text("\n".join(lock.specs))
         pins.write_text(keep)  # uv prefers the versions that it finds in its output file
         command: process.Command = [
             *(find_uv_bin(), "pip", "compile", wanted, "--output-file", pins, "--quiet"),
-            *("--python-version", python, "--python-platform", "x86_64-manylinux_2_31"),
+            *("--python-version", stack.python, "--python-platform", "x86_64-manylinux_2_31"),
             *("--generate-hashes", "--only-binary", ":all:", "--no-annotate", "--no-header"),
             *("--no-config", "--no-python-downloads"),
+            *(["--no-deps"] if stack.torch_from == "conda-forge" else []),
         ]
-        process.run(command, "solving the wheels", env=env)
-        return pins.read_text()
+        process.run(command, f"solving the wheels of {lock.variant.name}", env=env)
+        solved = pins.read_text()
+    if (runtime := _CUDA_RUNTIME.search(solved)) and runtime[1] != stack.cuda:
+        raise KilnError(
+            f"{lock.variant.name}: the torch {stack.torch} that was found is for "
+            f"CUDA {runtime[1]}, not {stack.cuda}",
+            "Correct `cuda`, or set torch_from to an index that has this build.",
+        )
+    return solved
+
+
+def _solve(lock: Lock, keep: str) -> str:
+    stack = lock.variant.stack
+    if keep and lock.is_current():
+        return keep
+    if lock.name == "wheels":
+        return _solve_wheels(lock, keep)
+    if lock.name == "debian":
+        return debian.solve(lock.specs, stack.debian)
+    return conda.solve(lock.specs, keep, cuda=stack.cuda)
 
 
 def lock(variant: Variant, *, upgrade: bool = False) -> None:
-    """Solve all three locks, and only then write them. Existing pins stay unless `upgrade`."""
+    """Solve all locks, and only then write them. Existing pins stay unless `upgrade`."""
     say(f"locking {variant.name}")
-    wheels = wheels_lock(variant)
-    keep = "" if upgrade else wheels.previous()
-    solved = [(wheels, _solve_wheels(wheels.specs, variant.stack.python, keep))]
-    for each in (conda_lock(variant), tools_lock(variant)):
-        solved.append((each, conda.solve(each.specs, "" if upgrade else each.previous())))
-    for each, pins in solved:
+    solved = {each: _solve(each, "" if upgrade else each.previous()) for each in locks_of(variant)}
+    for each, pins in solved.items():
         each.write(pins)

@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchkiln.matrix import Variant
+from torchkiln.matrix import Stack, Variant
+from torchkiln_core import compat
 from torchkiln_core.errors import KilnError
 from torchkiln_core.files import write_atomically
 
@@ -26,46 +27,73 @@ class Lock:
     @property
     def inputs(self) -> str:
         stack = self.variant.stack
-        text = "\n".join([stack.python, stack.debian, *self.specs])
+        # Not the index's URL: a lock holds for every mirror of it.
+        origin = "index" if stack.index else stack.torch_from
+        text = "\n".join([stack.python, stack.cuda, stack.debian, origin, *self.specs])
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def write(self, body: str) -> None:
         header = f"# Written by `torchkiln lock {self.variant.name}`; do not edit.\n"
         write_atomically(self.path, f"{header}# format: {FORMAT}\n# inputs: {self.inputs}\n{body}")
 
+    def _text(self) -> str:
+        text = self.path.read_text(errors="replace") if self.path.exists() else ""
+        if (header := _HEADER.search(text)) and int(header[1]) > FORMAT:
+            raise KilnError(f"{self.path} has format {header[1]}", "Upgrade torchkiln.")
+        return text
+
     def previous(self) -> str:
         """The pins as they stand, current or not."""
-        text = self.path.read_text() if self.path.exists() else ""
-        return "".join(line for line in text.splitlines(True) if not line.startswith("#"))
+        return "".join(line for line in self._text().splitlines(True) if not line.startswith("#"))
+
+    def is_current(self) -> bool:
+        header = _HEADER.search(self._text())
+        return bool(header and header[2] == self.inputs)
 
     def read(self) -> str:
-        fix = f"Run `torchkiln lock {self.variant.name}`."
-        if not self.path.exists():
-            raise KilnError(f"{self.path} is missing", fix)
-        header = _HEADER.search(self.path.read_text())
-        if header and int(header[1]) > FORMAT:
-            raise KilnError(f"{self.path} has format {header[1]}", "Upgrade torchkiln.")
-        if not header or header[2] != self.inputs:
-            raise KilnError(f"{self.path} is stale: the matrix has changed since", fix)
+        if not self.is_current():
+            state = "stale: the matrix has changed since" if self.path.exists() else "missing"
+            fix = f"Run `torchkiln lock {self.variant.name}`, with any --matrix that you gave."
+            raise KilnError(f"{self.path} is {state}", fix)
         return self.previous()
 
 
-def wheels_lock(variant: Variant) -> Lock:
-    stack = variant.stack
-    specs = (
-        f"torch=={stack.torch}",
-        f"triton=={stack.triton}",
-        f"torchvision=={stack.torchvision}",
-        f"cuda-toolkit[nvcc,cccl,crt,nvvm]=={stack.nvcc.version}",
-        *("ninja", "numpy", "pip", "setuptools", "wheel"),
-    )
-    return Lock(variant, "wheels", specs)
+_BUILD_TOOLS = ("numpy", "pip", "setuptools", "wheel")
+# Wheels bring these headers with them; conda-forge's torch does not.
+_CONDA_HEADERS = ("cublas", "cufft", "curand", "cusolver", "cusparse")
 
 
-def conda_lock(variant: Variant) -> Lock:
-    return Lock(variant, "conda", (f"python {variant.stack.python}.* *_cp*",))
+def _wanted(stack: Stack) -> dict[str, list[str]]:
+    """Each lock's name, and what it is solved from."""
+    nvcc, from_conda = stack.nvcc, stack.torch_from == "conda-forge"
+    beside_torch = [*_BUILD_TOOLS, *compat.held_with(compat.release(stack.torch))]
+    wanted = {
+        "wheels": [f"triton=={stack.triton}", "ninja"],
+        "conda": [f"python {stack.python}.* *_cp*"],
+        # What installs the rest. They are not in the image, but their versions shape what is.
+        "tools": ["micromamba", "uv"],
+    }
+    if from_conda:
+        build = f"cuda{stack.cuda.replace('.', '')}*"
+        wanted["conda"] += [
+            *(f"pytorch =={stack.torch} {build}", f"torchvision =={stack.torchvision} {build}"),
+            *(f"cuda-version {stack.cuda}.*", *beside_torch),
+        ]
+    else:
+        wanted["wheels"] += [f"torch=={stack.torch}", f"torchvision=={stack.torchvision}"]
+        wanted["wheels"] += beside_torch
+    if nvcc.source == "wheels":
+        wanted["wheels"].append(f"cuda-toolkit[nvcc,cccl,crt,nvvm]=={nvcc.version}")
+    elif nvcc.source == "conda-forge":
+        wanted["nvcc"] = [f"cuda-nvcc-impl =={nvcc.version}", f"cuda-version {stack.cuda}.*"]
+        wanted["nvcc"] += [f"lib{name}-dev" for name in _CONDA_HEADERS if from_conda]
+    else:
+        wanted["debian"] = [
+            *(f"nvidia-cuda-toolkit {nvcc.version}", f"nvidia-cuda-dev {nvcc.version}"),
+            *("libcu++-dev", "libcub-dev", "libthrust-dev"),
+        ]
+    return wanted
 
 
-def tools_lock(variant: Variant) -> Lock:
-    """What installs the wheels. It is not in the image, but its version shapes what is."""
-    return Lock(variant, "tools", ("uv",))
+def locks_of(variant: Variant) -> list[Lock]:
+    return [Lock(variant, name, tuple(specs)) for name, specs in _wanted(variant.stack).items()]

@@ -82,10 +82,15 @@ def download_env() -> dict[str, str]:
     return env
 
 
-def write_secrets(folder: Path, suite: str) -> dict[str, Path]:
+def index_env(index: str | None) -> dict[str, str]:
+    """A variant's own index comes first. What it lacks comes from the usual one."""
+    return {"UV_INDEX": index, "UV_INDEX_STRATEGY": "unsafe-first-match"} if index else {}
+
+
+def write_secrets(folder: Path, suite: str, channel: str, index: str | None) -> dict[str, Path]:
     """Files for the build's secret mounts, which leave no trace in layers or history."""
-    env = download_env() | {"DEBIAN_SOURCES": "\n".join(debian_sources(suite))}
-    env["APT_PROXY"] = apt_proxy()
+    env = download_env() | index_env(index) | {"DEBIAN_SOURCES": "\n".join(debian_sources(suite))}
+    env |= {"APT_PROXY": apt_proxy(), "CONDA_FORGE": channel}
     network, ca = folder / "network", folder / "ca"
     network.write_text("".join(f"export {k}={shlex.quote(v)}\n" for k, v in env.items()))
     bundle = ca_bundle()

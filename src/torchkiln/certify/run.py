@@ -1,25 +1,24 @@
 """One certification, from the content digest to certificate.json."""
 
 import json
-import shutil
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torchkiln import engines, paths, process
+from torchkiln import engines, process
 from torchkiln.certify import host
+from torchkiln.certify.inside import Inside, look_inside
 from torchkiln.certify.scenarios import run_scenarios
 from torchkiln.engines import Bind, Launch, Oci, Outcome
 from torchkiln.target import Target
 from torchkiln_core import certificate
 from torchkiln_core.bench.suite import Options, check_ids, require_known
+from torchkiln_core.bench.toolchain import PROBES
 from torchkiln_core.certificate import Check, Report
 from torchkiln_core.errors import say
-from torchkiln_core.files import write_atomically
+from torchkiln_core.files import require_writable
+from torchkiln_core.scenarios import judge
 from torchkiln_core.scenarios.catalog import SCENARIOS
 
 MOUNTED_CORE = "/run/torchkiln"
@@ -30,18 +29,6 @@ _GPU_FIX = {
 }
 
 
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    """A folder with a copy of the core that any uid can read."""
-    with tempfile.TemporaryDirectory(prefix="torchkiln-") as name:
-        folder = Path(name)
-        ignore = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(paths.CORE, folder / "core/torchkiln_core", ignore=ignore)
-        for path in [folder / "core", *(folder / "core").rglob("*")]:
-            path.chmod(0o755)
-        yield folder
-
-
 def _json_result(outcome: Outcome) -> dict[str, Any] | None:
     try:
         return dict(json.loads(outcome.stdout.strip().splitlines()[-1]))
@@ -49,29 +36,32 @@ def _json_result(outcome: Outcome) -> dict[str, Any] | None:
         return None
 
 
-def content(target: Target, scratch: Path) -> tuple[str, Check]:
+def content(target: Target, inside: Inside) -> tuple[str, Check]:
     """The digest, by our own copy of the code: the image's could vouch for itself."""
     say("computing the content digest")
     code = f"import sys; sys.path.insert(0, {MOUNTED_CORE!r}); import torchkiln_core.__main__"
-    command = ["python", "-I", "-S", "-B", "-c", code, "verify", "--json"]
+    command = [inside.python, "-I", "-S", "-B", "-c", code, "verify", "--json"]
     user = None
     if isinstance(target.engine, Oci):
         command.append(f"--image-env={json.dumps(target.engine.image_env(target.image))}")
         user = 0
-    launch = Launch(target.image, command, binds=[Bind(scratch / "core", MOUNTED_CORE)], user=user)
+    launch = Launch(target.image, command, binds=[Bind(inside.our_core, MOUNTED_CORE)], user=user)
     outcome = engines.run(target.engine, launch)
     if not (verdict := _json_result(outcome)):
         raise process.failure(f"starting Python in {target.image}", outcome.stderr)
     return verdict["digest"], replace(Check(**verdict["check"]), seconds=round(outcome.seconds, 1))
 
 
-def _suite(target: Target, options: Options, gpu: bool, scratch: Path) -> Report:
+def _suite(target: Target, options: Options, gpu: bool, inside: Inside) -> Report:
     flags = ["--quick"] * options.quick + ["--require-gpu"] * (options.require_gpu or gpu)
     if options.only:
         flags += [f"--only={name}" for name in ["gpu", *options.only] if name not in SCENARIOS]
-    (scratch / "tmp").mkdir()
-    command = ["torchkiln", "bench", "--json", *flags]
-    launch = Launch(target.image, command, gpu, host.gpu_env() if gpu else {}, tmp=scratch / "tmp")
+    tmp = inside.scratch / "tmp"
+    tmp.mkdir()
+    command = inside.module("torchkiln_core", "bench", "--json", *flags)
+    launch = Launch(
+        target.image, command, gpu, host.gpu_env() if gpu else {}, inside.binds, tmp=tmp
+    )
     outcome = engines.run(target.engine, launch, on_stderr=say)
     if result := _json_result(outcome):
         report = Report(result["facts"], [Check(**check) for check in result["checks"]])
@@ -90,33 +80,26 @@ def _suite(target: Target, options: Options, gpu: bool, scratch: Path) -> Report
 
 
 def _scenarios(
-    target: Target, options: Options, report: Report, scratch: Path, controls: bool
+    target: Target, options: Options, report: Report, inside: Inside, controls: bool
 ) -> list[Check]:
-    if options.only:
-        chosen = [scenario for scenario in SCENARIOS.values() if scenario.id in options.only]
-    elif options.quick:
-        founding = (scenario for scenario in SCENARIOS.values() if scenario.founding)
-        return [Check(scenario.id, "skipped", "not part of --quick") for scenario in founding]
-    else:
-        chosen = list(SCENARIOS.values())
+    broken = report.broken()
+    if inside.is_foreign:  # it may well lack nvcc or libaio, and still compile
+        broken = [name for name in broken if name not in PROBES or name.endswith("-compiler")]
+    chosen, skipped = judge.choose(options, broken)
     if not chosen:
-        return []
-    # With the plain start broken, every scenario would only repeat that.
-    if broken := [check.id for check in report.checks if check.blocks and check.required]:
-        return [Check(s.id, "skipped", f"{broken[0]} failed", required=s.founding) for s in chosen]
-    return run_scenarios(target, chosen, report.facts, scratch, controls=controls)
+        return skipped
+    return run_scenarios(target, chosen, report.facts, inside, controls=controls)
 
 
 def certify(target: Target, options: Options, out: Path, *, controls: bool = False) -> bool:
     """Write `out`/certificate.json, print its table, and return whether it passed."""
     require_known(options.only, ["gpu", *check_ids(), *SCENARIOS])
-    out.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=out).close()  # find out now, not after the whole suite
+    require_writable(out)
     started = time.monotonic()
-    with _scratch() as scratch:
-        digest, content_check = content(target, scratch)
-        report = _suite(target, options, host.has_gpu(), scratch)
-        scenarios = _scenarios(target, options, report, scratch, controls)
+    with look_inside(target) as inside:
+        digest, content_check = content(target, inside)
+        report = _suite(target, options, host.has_gpu(), inside)
+        scenarios = _scenarios(target, options, report, inside, controls)
     issued = certificate.assemble(
         Report(report.facts, [content_check, *report.checks, *scenarios]),
         digest=digest,
@@ -124,7 +107,4 @@ def certify(target: Target, options: Options, out: Path, *, controls: bool = Fal
         engine={"name": target.engine.name, "version": target.engine.version},
         seconds=time.monotonic() - started,
     )
-    write_atomically(out / "certificate.json", json.dumps(issued, indent=1) + "\n")
-    print(certificate.render(issued))
-    say(f"wrote {out / 'certificate.json'}")
-    return bool(issued["passed"])
+    return certificate.issue(issued, out)

@@ -1,8 +1,9 @@
 """Docker, Podman and Apptainer: one description of a launch in, a command line out."""
 
 from torchkiln.engines.apptainer import Apptainer, find_apptainer
-from torchkiln.engines.launch import Bind, Engine, Launch, Outcome, run
+from torchkiln.engines.launch import Bind, Engine, Launch, run
 from torchkiln.engines.oci import Oci, find_oci
+from torchkiln_core.scenarios.judge import Outcome
 
 __all__ = [
     "Apptainer",

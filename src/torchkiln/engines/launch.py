@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from torchkiln import process
+from torchkiln_core.scenarios.judge import Outcome
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,6 @@ class Invocation:
 
     def environment(self) -> dict[str, str]:
         return {**{k: v for k, v in os.environ.items() if self.inherits(k)}, **self.env}
-
-
-@dataclass(frozen=True)
-class Outcome:
-    status: int | None  # None: stopped at its time limit
-    stdout: str
-    stderr: str
-    seconds: float
 
 
 class Engine(Protocol):

@@ -20,6 +20,12 @@ class Document:
     data: object = None
     lines: dict[Where, int] = field(default_factory=dict)
     nodes: int = 0
+    places: dict[int, list[Where]] = field(default_factory=dict)  # where each node is used
+
+    def is_reused(self, key: str) -> bool:
+        """Whether an alias elsewhere points at or into this top-level key."""
+        tops = ({where[:1] for where in places} for places in self.places.values())
+        return any((key,) in top and len(top) > 1 for top in tops)
 
     def error(self, where: Where, cause: str, fix: str) -> KilnError:
         while where and where not in self.lines:
@@ -31,6 +37,7 @@ class Document:
         if self.nodes > MOST_NODES or depth > MOST_DEPTH:
             raise self.error(where, "its aliases expand too far", "Write the values out.")
         self.lines.setdefault(where, node.start_mark.line + 1)
+        self.places.setdefault(id(node), []).append(where)
         if isinstance(node, yaml.SequenceNode):
             return [self.convert(n, (*where, i), depth + 1) for i, n in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):

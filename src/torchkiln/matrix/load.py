@@ -5,18 +5,25 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from torchkiln.matrix import rules
 from torchkiln.matrix.document import Document, read_document
-from torchkiln.matrix.model import Matrix, MatrixFile, Nvcc, Stack, Variant
+from torchkiln.matrix.model import FORMS, Matrix, MatrixFile, Nvcc, Stack, Variant
 from torchkiln_core.errors import KilnError
 
 _KEYS = [*MatrixFile.model_fields, *Stack.model_fields, *Nvcc.model_fields]
 _SEE = "See docs/matrix.md for each key's form."
+_SHAPES = {
+    **dict.fromkeys(("model_type", "dict_type"), "keys with values"),
+    "tuple_type": "a list, such as [sm_80, sm_90]",
+    "string_type": "one value",
+    "too_short": "at least one entry",
+}
 
 
 def _explain(document: Document, invalid: ValidationError) -> KilnError:
     # A misspelt key is also a missing one: name the spelling.
     error = min(invalid.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    where = error["loc"]
+    where, context = error["loc"], error.get("ctx", {})
     name = ".".join(str(part) for part in where if part != "[key]") or "the file"
     if error["type"] == "extra_forbidden":
         close = difflib.get_close_matches(str(where[-1]).lower(), _KEYS, 1)
@@ -24,17 +31,35 @@ def _explain(document: Document, invalid: ValidationError) -> KilnError:
         return document.error(where, f"unknown key {where[-1]!r}", fix)
     if error["type"] == "missing":
         return document.error(where, f"{name} is missing", f"Add it. {_SEE}")
+    form = FORMS.get(context.get("pattern", "")) or context.get("expected")
+    form = form or _SHAPES.get(error["type"])
+    fix = f"Use {form}." if form else _SEE
     if where[-1:] == ("[key]",):
-        fix = "Use lower-case letters, digits, '.', '_' and '-'."
         return document.error(where, f"{error['input']!r} can't be an image's tag", fix)
-    return document.error(where, f"{name} can't be {error['input']!r:.60}: {error['msg']}", _SEE)
+    if where == ("version",):
+        fix = "This torchkiln reads version 1: correct it, or upgrade torchkiln."
+    return document.error(where, f"{name} can't be {error['input']!r:.60}", fix)
+
+
+def _without_templates(document: Document) -> object:
+    """A top-level key may be there only to hold an anchor."""
+    if not isinstance(document.data, dict):
+        return document.data
+    return {
+        key: value
+        for key, value in document.data.items()
+        if key in MatrixFile.model_fields or not (key.startswith("x-") or document.is_reused(key))
+    }
 
 
 def load_matrix(path: Path) -> Matrix:
     document = read_document(path)
     try:
-        file = MatrixFile.model_validate(document.data)
+        file = MatrixFile.model_validate(_without_templates(document))
     except ValidationError as invalid:
         raise _explain(document, invalid) from None
+    for name, stack in file.variants.items():
+        for where, cause, fix in rules.objections(stack):
+            raise document.error(("variants", name, *where), f"{name}: {cause}", fix)
     recipes = path.absolute().parent / "recipes"
     return Matrix(path, {n: Variant(n, stack, recipes / n) for n, stack in file.variants.items()})

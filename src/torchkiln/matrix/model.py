@@ -2,16 +2,36 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
+from torchkiln.process import without_credentials
+from torchkiln_core import compat
 from torchkiln_core.errors import KilnError
 
-Minor = Annotated[str, Field(pattern=r"^\d+\.\d+$")]
-Release = Annotated[str, Field(pattern=r"^\d+\.\d+\.\d+$")]
-Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_.-]{0,63}$")]  # fit for a tag and a folder
-Architecture = Annotated[str, Field(pattern=r"^sm_\d{2,3}$")]
+
+def _text(pattern: str, form: str, *, numeric: bool = False) -> tuple[Any, Any]:
+    """An editor reads an unquoted 13.0 as a number; we read it as text."""
+    schema = {"type": ["string", "number"] if numeric else "string", "pattern": pattern}
+    FORMS[pattern] = form
+    return Field(pattern=pattern), WithJsonSchema(schema)
+
+
+FORMS: dict[str, str] = {}  # each pattern, in words
+_MINOR = _text(r"^[0-9]{1,3}\.[0-9]{1,3}$", "two numbers, such as 13.0", numeric=True)
+_RELEASE = _text(r"^[0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,4}$", "three numbers, such as 2.11.0")
+_MAJOR = _text(r"^[0-9]{1,2}$", "one number, such as 12", numeric=True)
+_NAME = _text(r"^[a-z0-9][a-z0-9_.-]{0,63}$", "lower-case letters, digits, '.', '_' and '-'")
+_ARCHITECTURE = _text(r"^sm_[1-9][0-9]{1,2}$", "a name such as sm_80")
+_ORIGIN = _text(r"^(pypi|conda-forge|https?://\S+)$", "pypi, conda-forge, or a wheel index's URL")
+
+Minor = Annotated[str, _MINOR[0], _MINOR[1]]
+Release = Annotated[str, _RELEASE[0], _RELEASE[1]]
+Major = Annotated[str, _MAJOR[0], _MAJOR[1]]
+Name = Annotated[str, _NAME[0]]  # fit for a tag and a folder
+Architecture = Annotated[str, _ARCHITECTURE[0]]
+Origin = Annotated[str, _ORIGIN[0]]
 
 
 class _Strict(BaseModel):
@@ -19,25 +39,48 @@ class _Strict(BaseModel):
 
 
 class Nvcc(_Strict):
-    source: Literal["wheels"]
+    """Where nvcc, ptxas and the CUDA headers come from."""
+
+    source: Literal["wheels", "conda-forge", "debian"]
     version: Release
 
 
 class Stack(_Strict):
-    cuda: Minor
+    """One variant."""
+
+    cuda: Minor = Field(description="The CUDA release that torch was built with")
     python: Minor
     torch: Release
     triton: Release
     torchvision: Release
+    torch_from: Origin = Field("pypi", description="pypi, conda-forge, or a wheel index's URL")
     nvcc: Nvcc
-    debian: Annotated[str, Field(pattern=r"^[a-z]+$")]
-    gcc: Annotated[str, Field(pattern=r"^\d+$")]
-    architectures: Annotated[tuple[Architecture, ...], Field(min_length=1)]
+    debian: Literal["bullseye", "bookworm", "trixie"] = Field(description="The base's release")
+    gcc: Major
+    architectures: tuple[Architecture, ...] = Field(min_length=1, description="The GPUs it claims")
+
+    @property
+    def index(self) -> str | None:
+        return self.torch_from if "://" in self.torch_from else None
+
+    @property
+    def gpus(self) -> list[int]:
+        return [int(name[3:]) for name in self.architectures]
 
 
 class MatrixFile(_Strict):
-    version: Literal["1"]
+    """The variants of torchkiln's images."""
+
+    version: Annotated[Literal["1"], WithJsonSchema({"enum": [1, "1"]})]
     variants: Annotated[dict[Name, Stack], Field(min_length=1)]
+
+
+def editor_schema() -> dict[str, Any]:
+    schema = MatrixFile.model_json_schema()
+    schema["properties"]["variants"]["additionalProperties"] = False
+    # Further top-level keys may hold anchors.
+    draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return draft | schema | {"additionalProperties": True}
 
 
 @dataclass(frozen=True)
@@ -54,8 +97,18 @@ class Variant:
     def tags(self) -> tuple[str, str]:
         return self.tag, f"torchkiln:{self.stack.torch}-{self.name}"
 
+    @property
+    def minimum_driver(self) -> int | None:
+        return compat.minimum_driver(compat.release(self.stack.cuda))
+
     def describe(self) -> dict[str, object]:
-        return {"name": self.name, **self.stack.model_dump(mode="json")}
+        return {
+            "name": self.name,
+            **self.stack.model_dump(mode="json"),
+            "torch_from": without_credentials(self.stack.torch_from),
+            "minimum_driver": self.minimum_driver,
+            "tags": self.tags,
+        }
 
 
 @dataclass(frozen=True)
@@ -69,3 +122,6 @@ class Matrix:
                 f"{self.path} has no variant {name!r}", f"Choose from: {', '.join(self.variants)}."
             )
         return self.variants[name]
+
+    def certificate_path(self, name: str) -> Path:
+        return self.path.parent / "certificates" / name / "certificate.json"

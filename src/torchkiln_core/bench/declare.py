@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Callable
+
+from ..compat import release
 
 INDUCTOR_KERNELS = {
     "cuda": r"^triton_",
@@ -81,10 +82,6 @@ class Workload:
     distributed: bool = False  # started by torchrun
     cpu_only: bool = False
     build_only_without_gpu: bool = False
-
-
-def release(version: str) -> tuple[int, ...]:
-    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 
 def device_of(workload: Workload, facts: Mapping[str, Any]) -> str:

@@ -7,6 +7,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import subprocess
 import warnings
 from importlib import metadata
@@ -17,7 +18,10 @@ from .. import layout, resources
 
 
 def cuda_tool(name: str) -> str:
-    return os.path.join(os.environ.get("CUDA_HOME") or layout.CUDA_HOME, "bin", name)
+    """Where torch's extension builder would look."""
+    on_path = os.path.dirname(os.path.dirname(shutil.which("nvcc") or ""))
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or on_path
+    return os.path.join(home or layout.CUDA_HOME, "bin", name)
 
 
 def _printed(pattern: str, *command: str) -> str | None:
@@ -76,13 +80,25 @@ def _gpus(torch: Any) -> tuple[list[dict[str, Any]], str]:
         return [], str(error).split(". ")[0].strip()
 
 
+def _variant() -> dict[str, Any]:
+    path = Path(layout.VARIANT)
+    return dict(json.loads(path.read_text())) if path.exists() else {}
+
+
+def _built_for(torch: Any) -> list[str]:
+    return (torch._C._cuda_getArchFlags() or "").split() if torch.version.cuda else []
+
+
+def claimed_architectures(torch: Any) -> list[str]:
+    """The variant's. In any other image, those of torch's own that Inductor accepts."""
+    own = [name for name in _built_for(torch) if re.fullmatch(r"sm_([7-9]\d|\d{3})", name)]
+    return list(_variant().get("architectures") or own)
+
+
 def observe() -> dict[str, Any]:
     import torch
 
-    variant_file = Path(layout.VARIANT)
-    variant = json.loads(variant_file.read_text()) if variant_file.exists() else {}
     gpus, no_gpu_reason = _gpus(torch)
-    built_for = (torch._C._cuda_getArchFlags() or "").split() if torch.version.cuda else []
     versions = {
         "python": platform.python_version(),
         "torch": str(torch.__version__),
@@ -96,9 +112,9 @@ def observe() -> dict[str, Any]:
     }
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
-        "variant": variant.get("name"),
-        "architectures": variant.get("architectures")
-        or [name for name in built_for if re.fullmatch(r"sm_([7-9]\d|\d{3})", name)],
+        "variant": _variant().get("name"),
+        "architectures": claimed_architectures(torch),
+        "torch_built_for": _built_for(torch),
         "versions": {name: version for name, version in versions.items() if version},
         "gpus": gpus,
         "no_gpu_reason": no_gpu_reason,

@@ -158,7 +158,7 @@ def _run_checks(run: Run, names: Sequence[str], progress: Progress) -> list[Chec
     return sorted(checks, key=lambda check: names.index(check.id))
 
 
-def _scratch_root() -> str:
+def scratch_root() -> str:
     """The suite loads what it builds, so a small or noexec /tmp won't do."""
     mounts = read_mounts()
     chosen = place.choose(folders.examine(root, mounts) for root in place.default_roots(os.environ))
@@ -176,7 +176,7 @@ def run_suite(options: Options) -> Report:
         names = [*PROBES, *(w.id for w in WORKLOADS.values() if w.quick or not options.quick)]
     progress = Progress(len(names))
     limit = options.timeout or TIME_LIMIT
-    with tempfile.TemporaryDirectory(prefix="torchkiln-bench-", dir=_scratch_root()) as folder:
+    with tempfile.TemporaryDirectory(prefix="torchkiln-bench-", dir=scratch_root()) as folder:
         say("reading the versions and the GPUs")
         try:
             facts = child.run(

@@ -11,7 +11,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Callable
 
-from .declare import Failed, release
+from .. import compat
+from ..compat import release
+from . import cubins
+from .declare import Failed
 from .facts import cuda_tool, cuda_tool_version
 
 Facts = Mapping[str, Any]
@@ -94,6 +97,17 @@ def cuda_release(facts: Facts) -> Result:
 
 
 @_probe
+def torch_kernels(facts: Facts) -> Result:
+    built = facts["torch_built_for"]
+    served = {name: compat.kernels_for(int(name[3:]), built) for name in facts["architectures"]}
+    if missing := [name for name, kernels in served.items() if not kernels]:
+        raise Failed(f"torch has no kernels for {' '.join(missing)}, only {' '.join(built)}")
+    from_ptx = [name for name, kernels in served.items() if str(kernels).startswith("compute")]
+    slow = f"; for {' '.join(from_ptx)} as PTX, which the driver compiles" if from_ptx else ""
+    return {"detail": f"torch's own kernels serve every claimed GPU{slow}", "kernels": served}
+
+
+@_probe
 def nvcc(facts: Facts) -> Result:
     source = """
         #include <cstdio>
@@ -122,25 +136,19 @@ def nvcc(facts: Facts) -> Result:
 
 @_probe
 def triton_cubins(facts: Facts) -> Result:
-    from .models import triton_kernels
-
     if not facts["architectures"]:
         raise Failed("this torch claims no GPU architecture")
-    assemblers = {}
-    for name in facts["architectures"]:
-        cubin, ptxas = triton_kernels.assemble(int(name[3:]))
-        if not cubin.startswith(b"\x7fELF") or name.encode() not in cubin:
-            raise Failed(f"ptxas ({ptxas}) made no cubin for {name}")
-        assemblers[name] = cuda_tool_version(ptxas)
+    paths = cubins.assemble_all([int(name[3:]) for name in facts["architectures"]])
+    assemblers = {name: cuda_tool_version(paths[name]) for name in facts["architectures"]}
     used = ", ".join(sorted({str(version) for version in assemblers.values()}))
     return {"detail": f"{' '.join(assemblers)}, by ptxas {used}", "ptxas": assemblers}
 
 
 @_probe
 def triton_helper(facts: Facts) -> Result:
-    from .models import triton_kernels
+    from . import triton_steps
 
-    triton_kernels.build_helper(load=bool(facts["driver"]))
+    triton_steps.build_helper(load=bool(facts["driver"]))
     if facts["driver"]:
         return {"detail": "Triton built its C helper, and loaded it against the driver"}
     return {"detail": "Triton's C helper was linked; not loaded, for want of a driver"}

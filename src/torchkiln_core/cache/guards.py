@@ -49,9 +49,9 @@ def relocated_group(folder: str, name: str) -> dict[str, str] | None:
     try:
         with open(os.path.join(folder, f"__grp__{name}"), "rb") as file:
             recorded = json.load(file)["child_paths"]
-        group = {
-            key: os.path.join(folder, os.path.basename(path)) for key, path in recorded.items()
-        }
+        # Up to Triton 2.3 it is a list of names.
+        paths = recorded if isinstance(recorded, dict) else {each: each for each in recorded}
+        group = {key: os.path.join(folder, os.path.basename(path)) for key, path in paths.items()}
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
     whole = all(os.path.isfile(p) and not integrity.is_damaged(p) for p in group.values())

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from .. import layout
-from .declare import SITE, Scenario
+from .declare import PYTHON_BIN, SITE, Scenario
 
-_PATH = f"{layout.PYTHON}/bin:{layout.CUDA_HOME}/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_PATH = f"{PYTHON_BIN}:{layout.CUDA_HOME}/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _READ_ONLY = "Read-only file system|Permission denied"
 _OLD_CUDA = {
     "CUDA_HOME": f"{SITE}/cuda-11.0",
@@ -62,7 +62,7 @@ _ALL = (
         "compiled DDP in a batch job that can't run ldconfig",
         "ddp",
         control_says="ldconfig",
-        env={"PATH": f"{layout.PYTHON}/bin:/usr/bin:/bin"},
+        env={"PATH": f"{PYTHON_BIN}:/usr/bin:/bin"},
         hidden=("/sbin/ldconfig",),
         driver=True,
         founding=True,
@@ -212,7 +212,7 @@ _ALL = (
         "PATH holds only Python",
         "triton extension",
         control_says="Failed to find C compiler",
-        env={"PATH": f"{layout.PYTHON}/bin"},
+        env={"PATH": PYTHON_BIN},
     ),
     Scenario(
         "ninja-not-on-path",

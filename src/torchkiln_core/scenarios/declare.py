@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 SITE = "/site"  # where the tree of site.py is mounted
+PYTHON_BIN = "@PYTHON_BIN@"  # in a variable: the folder of the image's own Python
 HOME = "/home/user"
 UNKNOWN_UID = 54321
 

@@ -96,11 +96,12 @@ PARTS |= {
 def triton() -> str:
     import torch
 
+    from ..bench import triton_steps
     from ..bench.models import triton_kernels
 
     if _device() == "cpu":
-        triton_kernels.assemble(80)
-        triton_kernels.build_helper(load=os.path.exists("/usr/local/nvidia/lib64/libcuda.so.1"))
+        triton_steps.assemble(80)
+        triton_steps.build_helper(load=os.path.exists("/usr/local/nvidia/lib64/libcuda.so.1"))
         return "a Triton cubin and C helper"
     gate, up = torch.randn(2, 5000, device="cuda")
     torch.testing.assert_close(triton_kernels.swiglu(gate, up), triton_kernels.SwiGLU()(gate, up))
@@ -109,11 +110,13 @@ def triton() -> str:
 
 @_part
 def cubins() -> str:
-    from .. import stack
-    from ..bench.models import triton_kernels
+    import torch
 
-    for gpu in stack.load().architectures:
-        triton_kernels.assemble(gpu)
+    from ..bench import triton_steps
+    from ..bench.facts import claimed_architectures
+
+    for name in claimed_architectures(torch):
+        triton_steps.assemble(int(name[3:]))
     return "a cubin for every architecture"
 
 

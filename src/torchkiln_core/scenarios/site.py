@@ -7,8 +7,10 @@ Old toolkits and compilers are scripts and small libraries that fail as the real
 from __future__ import annotations
 
 import base64
+import importlib.util
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,9 +18,11 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from .. import layout, stack
-from ..driver import numbers
+from .. import layout
+from ..compat import release
 
+CUDA_ERROR_STUB_LIBRARY = 34
+CUDA_ERROR_NO_DEVICE = 100
 OWN_CODE = "ANSWER = 42\n"
 
 
@@ -52,7 +56,8 @@ def _compilers() -> None:
     }
     for folder, flags in wrappers.items():
         for name in ("gcc", "cc", "g++", "c++"):
-            _script(f"{folder}/{name}", f'exec /usr/bin/{name} {flags} "$@"')
+            real = shutil.which(name) or "false"
+            _script(f"{folder}/{name}", f'exec {real} {flags} "$@"')
     _script("nvhpc/nvc", 'echo "nvc-Error-Unknown switch: -Wno-psabi" >&2; exit 1')
 
 
@@ -61,35 +66,55 @@ def _toolkits() -> None:
         "nvcc": "nvcc fatal   : Unsupported gpu architecture",
         "ptxas": "ptxas fatal   : Value 'sm' is not defined for option 'gpu-name'",
     }
-    for release in ("11.0", "11.4"):
-        _write(f"cuda-{release}/include/cuda_runtime.h")
+    for version in ("11.0", "11.4"):
+        _write(f"cuda-{version}/include/cuda_runtime.h")
         for tool, complaint in complaints.items():
             _script(
-                f"cuda-{release}/bin/{tool}",
-                f'case $1 in\n--version|-V) echo "Cuda compilation tools, release {release}, '
-                f'V{release}.1";;\n--help) echo "\'sm_70\'";;\n'
+                f"cuda-{version}/bin/{tool}",
+                f'case $1 in\n--version|-V) echo "Cuda compilation tools, release {version}, '
+                f'V{version}.1";;\n--help) echo "\'sm_70\'";;\n'
                 f'*) echo "{complaint}" >&2; exit 1;;\nesac',
             )
 
 
-def _libraries(recorded: stack.Stack) -> None:
+def _folder_of(package: str) -> Path:
+    spec = importlib.util.find_spec(package)
+    return Path(spec.origin).parent if spec and spec.origin else Path("/nonexistent")
+
+
+def _driver(folder: str, names: set[str], status: int, more: str = "") -> None:
+    lines = [f"static int answer(void) {{ return {status}; }}", more]
+    lines += [f'int {name}(void) __attribute__((alias("answer")));' for name in sorted(names)]
+    _library(f"{folder}/libcuda.so.1", "\n".join(lines))
+
+
+def _drivers() -> None:
+    headers = [*Path(layout.CUDA_HOME).glob("include/cuda.h")]
+    headers += _folder_of("triton").rglob("cuda.h")
+    text = "".join(header.read_text(errors="replace") for header in headers)
+    plain = set(re.findall(r"\bcu[A-Z]\w+", text)) | {"cuDriverGetVersion"}
+    names = {f"{name}{suffix}" for name in plain for suffix in ("", "_ptds", "_ptsz")}
+    _driver("stubs", names, CUDA_ERROR_STUB_LIBRARY)
+    # For hosts without a GPU: a driver of the right version that finds no device.
+    built = re.search(r"cuda\b.*= '([\d.]+)'", (_folder_of("torch") / "version.py").read_text())
+    major, minor = release(built[1] if built else "13.0")
+    version = f"int cuDriverGetVersion(int* v) {{ *v = {1000 * major + 10 * minor}; return 0; }}"
+    _driver("driver", names - {"cuDriverGetVersion"}, CUDA_ERROR_NO_DEVICE, version)
+    for name in ("libcuda.so", "libcuda.so.1"):
+        _write(f"empty-libcuda/{name}")
+
+
+def _libraries() -> None:
     _write("versions", "GLIBCXX_3.4 { global: *; };")
     _library("old-libstdc++/libstdc++.so.6", "int old;", "-Wl,--version-script=versions")
-    for name in recorded.libraries:
+    ours = [
+        *Path(layout.CUDA_HOME).glob("lib64/lib*.so.*"),
+        *_folder_of("torch").parent.glob("nvidia/*/lib/lib*.so.*"),
+    ]
+    for name in {path.name for path in ours}:
         if name.startswith(("libnvJitLink", "libcudnn_graph", "libcudnn_ops")):
             _library(f"other-cuda-libraries/{name}", "int other_release;")
     _library("other-cuda-libraries/libmpi.so.40", "int answer(void) { return 42; }")
-    stub = f"{layout.CUDA_HOME}/lib64/stubs/libcuda.so"
-    os.mkdir("stubs")
-    shutil.copy(stub, "stubs/libcuda.so.1")
-    for name in ("libcuda.so", "libcuda.so.1"):
-        _write(f"empty-libcuda/{name}")
-    # For hosts without a GPU: a driver of the right version that finds no device (100).
-    names = subprocess.check_output(["nm", "-Dj", "--defined-only", stub], text=True).split()
-    major, minor = numbers(recorded.cuda)
-    bodies = dict.fromkeys(names, "(void) { return 100; }")
-    bodies["cuDriverGetVersion"] = f"(int* v) {{ *v = {1000 * major + 10 * minor}; return 0; }}"
-    _library("driver/libcuda.so.1", "\n".join(f"int {n}{body}" for n, body in bodies.items()))
 
 
 def _packages() -> None:
@@ -101,18 +126,23 @@ def _packages() -> None:
     _write(f"{user_site}/users_own_code.py", OWN_CODE)
 
 
+def make_here() -> None:
+    os.umask(0o022)
+    _write("empty")
+    _write("passwd", "daemon:x:1:1::/:/bin/false\n")
+    _write("home/.profile")
+    _compilers()
+    _toolkits()
+    _drivers()
+    _libraries()
+    _packages()
+
+
 def main() -> None:
     buffer = io.BytesIO()
-    os.umask(0o022)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        _write("empty")
-        _write("passwd", "daemon:x:1:1::/:/bin/false\n")
-        _write("home/.profile")
-        _compilers()
-        _toolkits()
-        _libraries(stack.load())
-        _packages()
+        make_here()
         with tarfile.open(fileobj=buffer, mode="w:gz") as tar:
             for name in os.listdir():
                 tar.add(name)

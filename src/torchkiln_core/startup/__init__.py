@@ -10,7 +10,8 @@ import sys
 
 # A library, and the stages of repairs that must come before it.
 TRIGGERS = {
-    **dict.fromkeys(("torch", "triton", "deepspeed", "vllm", "flashinfer"), ("files", "stack")),
+    **dict.fromkeys(("torch", "deepspeed", "vllm", "flashinfer"), ("files", "stack")),
+    "triton": ("files", "stack", "kernels"),
     **dict.fromkeys(("cupy", "numba", "matplotlib"), ("files",)),
     "huggingface_hub": ("hub",),
 }

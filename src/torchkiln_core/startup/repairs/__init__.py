@@ -36,6 +36,7 @@ REPAIRS = (
     Repair("compilers", "stack", compilers.check_variables),
     Repair("cuda-home", "stack", cuda.check_cuda_home),
     Repair("ptxas", "stack", cuda.choose_ptxas),
+    Repair("gpu", "kernels", cuda.check_gpus),
     Repair("architectures", "stack", cuda.list_architectures),
     Repair("cache", "stack", caches.place_caches),
     Repair("home-files", "files", home.redirect_other_files),

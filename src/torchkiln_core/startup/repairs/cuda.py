@@ -6,7 +6,7 @@ import contextlib
 import os
 from functools import partial
 
-from ... import driver, elf, layout, ptxas
+from ... import compat, driver, elf, layout, ptxas
 from ..session import Session, token
 from .compilers import nvcc_problem
 
@@ -56,12 +56,11 @@ def find_libcuda(session: Session) -> None:
     # no unversioned name from the host.
     why = "a libcuda to link against, whatever the host provides"
     session.settle("TRITON_LIBCUDA_PATH", layout.LINK_LIBCUDA, why, _link_problem)
-    if found and session.stack_is_ours and found.cuda[0] < int(session.stack.cuda.split(".")[0]):
+    if found and session.stack_is_ours and found.cuda[0] < compat.release(session.stack.cuda)[0]:
         session.warn(
-            "this driver supports CUDA {}.{}, and this image's torch needs {}: it will see no GPU. "
-            "Use a variant for CUDA {}, or a newer driver".format(
-                *found.cuda, session.stack.cuda, found.cuda[0]
-            )
+            f"this driver supports CUDA {compat.dotted(found.cuda)}, and this image's torch needs "
+            f"{session.stack.cuda}: it will see no GPU. "
+            + compat.advice(driver.architectures(), found.cuda)
         )
 
 
@@ -114,12 +113,30 @@ def choose_ptxas(session: Session) -> None:
         # Asking for the GPU is slow, and needless if the first choice serves every architecture.
         if chosen != stack.assemblers[0] and (gpus := _present(session, served)):
             chosen = choose(gpus)
-            if not chosen:
-                reason = ptxas.objection(stack.assemblers[0], gpus[-1], cuda, stack.triton)
-                session.warn(f"no ptxas in this image works here: the toolkit's {reason}")
         path = (chosen or stack.assemblers[0]).path
         why = "it suits this Triton, the driver and the GPU"
         session.settle(name, path, why, partial(_ptxas_problem, session, served, claimed))
+
+
+def check_gpus(session: Session) -> None:
+    """Asking for the GPUs is slow, so this waits until Triton is imported."""
+    stack, found = session.stack, session.driver
+    if not (found and session.has_gpu and session.stack_is_ours):
+        return
+    if found.cuda[0] < compat.release(stack.cuda)[0]:
+        return  # find_libcuda has said so
+
+    def attempt() -> str | None:
+        gpus = driver.architectures()
+        for gpu in gpus:
+            if not ptxas.choose(stack.assemblers, [gpu], found.cuda, stack.triton):
+                reason = ptxas.objection(stack.assemblers[0], gpu, found.cuda, stack.triton)
+                advice = compat.advice([gpu], found.cuda)
+                return f"no ptxas here works for sm_{gpu}: the toolkit's {reason}. {advice}"
+        return None
+
+    if problem := session.probe(["the GPUs"], attempt):
+        session.warn(problem)
 
 
 def list_architectures(session: Session) -> None:

@@ -20,7 +20,11 @@ from ..suspects import NEEDED, PINNED, distribution_of
 TRIALS = {
     "torch": "import torch._dynamo",
     "torchvision": "import torchvision; torchvision.extension._assert_has_ops()",
-    "triton": "import triton.backends.nvidia.compiler, torch._inductor.runtime.triton_heuristics",
+    "triton": (
+        "import triton.compiler.compiler, torch\n"
+        "if torch.__version__ < '2.4': import torch._inductor.triton_heuristics\n"
+        "else: import triton.backends.nvidia.compiler, torch._inductor.runtime.triton_heuristics"
+    ),
 }
 _ALONE = """
 import sys

@@ -1,0 +1,50 @@
+# Builds and certifies every variant. Hosted runners have no GPU, so their certificates are
+# `no-gpu`. Set the repository variable TORCHKILN_RUNNER to the label of a GPU runner for `gpu` ones.
+name: images
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  matrix:
+    runs-on: ubuntu-24.04
+    outputs:
+      variants: ${{ steps.list.outputs.variants }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: scripts/bootstrap lint tests -- tests/unit
+      - id: list
+        run: |
+          variants=$(.venv/bin/torchkiln list --json | jq -c '[.[].name]')
+          echo "variants=$variants" >> "$GITHUB_OUTPUT"
+
+  certify:
+    needs: matrix
+    # A pull request's code never runs on your own machines.
+    runs-on: ${{ github.event_name != 'pull_request' && vars.TORCHKILN_RUNNER || 'ubuntu-24.04' }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        variant: ${{ fromJSON(needs.matrix.outputs.variants) }}
+    env:
+      VARIANT: ${{ matrix.variant }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Make room for the image
+        if: runner.environment == 'github-hosted'
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
+      - run: scripts/bootstrap "certify-$VARIANT"
+      - if: ${{ !cancelled() }}
+        run: .venv/bin/torchkiln report "dist/$VARIANT" --format markdown >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: certificate-${{ matrix.variant }}
+          path: dist/${{ matrix.variant }}/certificate.json

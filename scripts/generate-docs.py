@@ -1,0 +1,34 @@
+"""Rewrite what is made from the matrix and the certificates. With --check, fail if it is stale."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+from torchkiln.matrix import load_matrix
+from torchkiln.matrix.model import editor_schema
+from torchkiln.report import variants
+from torchkiln_core.errors import KilnError, run_command
+from torchkiln_core.files import write_atomically
+
+ROOT = Path(__file__).resolve().parents[1]
+TABLE = re.compile(r"(<!-- variants.*?-->\n).*?(<!-- end of variants -->)", re.DOTALL)
+
+
+def main() -> int:
+    table = variants.markdown(load_matrix(ROOT / "matrix.yaml"))
+    readme = TABLE.sub(lambda old: old[1] + table + old[2], (ROOT / "README.md").read_text())
+    wanted = {
+        "README.md": readme,
+        "matrix.schema.json": json.dumps(editor_schema(), indent=1) + "\n",
+    }
+    for name, text in wanted.items():
+        if not (ROOT / name).exists() or (ROOT / name).read_text() != text:
+            if "--check" in sys.argv:
+                raise KilnError(f"{name} is stale", "Run `nox -s docs`.")
+            write_atomically(ROOT / name, text)
+    return 0
+
+
+if __name__ == "__main__":
+    run_command(main)

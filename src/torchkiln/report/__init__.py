@@ -1,0 +1,1 @@
+"""Certificates and the matrix, rendered for people."""

@@ -1,0 +1,43 @@
+"""The table of variants, as the README has it."""
+
+from torchkiln import certificates
+from torchkiln.certificates import Certificate
+from torchkiln.matrix import Matrix, Variant
+from torchkiln_core import compat, ptxas
+from torchkiln_core.compat import release
+
+HEADER = ("variant", "torch", "Triton", "CUDA", "Python", "GPUs", "driver", "size", "level")
+
+
+def _driver(variant: Variant) -> str:
+    """A GPU may need a ptxas of the next CUDA major, and so that major's driver."""
+    cuda, triton = release(variant.stack.cuda), release(variant.stack.triton)
+    assemblers = compat.assemblers(cuda, triton)
+    notes = [
+        f" (sm_{gpu}: {compat.minimum_driver(chosen.version)}+)"
+        for gpu in variant.stack.gpus
+        if (chosen := ptxas.choose(assemblers, [gpu], None, triton)) and chosen.version[0] > cuda[0]
+    ]
+    return f"{variant.minimum_driver}+{''.join(notes)}" if variant.minimum_driver else "unknown"
+
+
+def _size_and_level(name: str, certificate: Certificate | None) -> tuple[str, str]:
+    if certificate is None:
+        return "", "no certificate"
+    size = certificate["checks"][0]["figures"].get("bytes")
+    level = f"`{certificate['level']}`" if certificate["passed"] else "failed"
+    level += "" if certificate["scope"] == "full" else ", quick"
+    link = f"[{level}](certificates/{name}/certificate.json)"
+    return f"{size / 1e9:.1f} GB" if size else "", link
+
+
+def markdown(matrix: Matrix) -> str:
+    found = certificates.beside(matrix)
+    rows: list[tuple[str, ...]] = [HEADER, ("---",) * len(HEADER)]
+    for name, variant in matrix.variants.items():
+        stack = variant.stack
+        versions = stack.torch, stack.triton, stack.cuda, stack.python
+        gpus = "sm_" + ", ".join(map(str, stack.gpus))
+        more = _size_and_level(name, found.get(name))
+        rows.append((f"`{name}`", *versions, gpus, _driver(variant), *more))
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)

@@ -1,0 +1,52 @@
+"""A kernel for each architecture, by the ptxas that a job on such a GPU would get."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from .. import layout, ptxas, stack
+from ..relaunch import python_calling
+from .declare import Failed
+
+
+def _settings(gpu: int) -> dict[str, str]:
+    """What the start-up repairs would set there. Any other image keeps Triton's own choice."""
+    if not os.path.exists(layout.STACK):
+        return {}
+    ours = stack.load()
+    if not (chosen := ptxas.choose(ours.assemblers, [gpu], None, ours.triton)):
+        raise Failed(f"no ptxas in this image works for sm_{gpu}")
+    return dict.fromkeys(ptxas.variables(ours.triton), chosen.path)
+
+
+def assemble_all(gpus: Sequence[int]) -> dict[str, str]:
+    """Each architecture's name, and its ptxas. Triton looks for one only once a process."""
+    groups: dict[str, list[str]] = {}
+    for gpu in gpus:
+        groups.setdefault(json.dumps(_settings(gpu)), []).append(str(gpu))
+    used = {}
+    for settings, group in groups.items():
+        # Repairs would judge the setting by this machine's GPU, not by the one we assemble for.
+        env = {**os.environ, **json.loads(settings), "TORCHKILN": "off"}
+        command = [*python_calling("bench.cubins", "main"), *group]
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        if done.returncode:
+            print(done.stdout, done.stderr, file=sys.stderr)
+            raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or "Triton crashed")
+        used.update(json.loads(done.stdout.splitlines()[-1]))
+    return used
+
+
+def main() -> None:
+    from . import triton_steps
+
+    used = {}
+    for gpu in sys.argv[1:]:
+        cubin, used[f"sm_{gpu}"] = triton_steps.assemble(int(gpu))
+        if not cubin.startswith(b"\x7fELF") or f"sm_{gpu}".encode() not in cubin:
+            sys.exit(f"ptxas ({used[f'sm_{gpu}']}) made no cubin for sm_{gpu}")
+    print(json.dumps(used))

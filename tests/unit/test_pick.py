@@ -1,0 +1,111 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import torchkiln
+
+from torchkiln import certificates, paths
+from torchkiln.matrix import load_matrix
+from torchkiln.pick import Machine, judge_all
+from torchkiln.pick.machine import parse_driver, parse_gpu
+from torchkiln_core import compat, ptxas
+from torchkiln_core.compat import release
+from torchkiln_core.errors import KilnError
+
+MATRIX = load_matrix(paths.MATRIX)
+MACHINES = st.builds(
+    Machine,
+    st.sampled_from(sorted(compat.DRIVERS)),
+    st.sets(
+        st.sampled_from([60, 70, 75, 80, 86, 89, 90, 100, 103, 120]), min_size=1, max_size=2
+    ).map(lambda gpus: tuple(sorted(gpus))),
+)
+
+
+def verdicts(machine):
+    return {v.variant: v for v in judge_all(MATRIX.variants.values(), machine, ["cu130"])}
+
+
+@pytest.mark.parametrize(
+    ("name", "gpu"),
+    [
+        *(("A100", 80), ("NVIDIA A100-SXM4-80GB", 80), ("a10g", 86), ("NVIDIA RTX A6000", 86)),
+        *(("NVIDIA RTX A1000", 86), ("Tesla V100-PCIE-16GB", 70), ("Tesla T4", 75), ("L40S", 89)),
+        *(("NVIDIA H100 80GB HBM3", 90), ("NVIDIA RTX 5000 Ada Generation", 89), ("rtx4090", 89)),
+        *(("Quadro RTX 5000", 75), ("NVIDIA GeForce RTX 5090", 120), ("B200", 100), ("B300", 103)),
+        *(("sm_80", 80), ("sm_90a", 90), ("8.6", 86), ("12.0", 120), ("sm_120", 120), ("P100", 60)),
+    ],
+)
+def test_gpus_by_name(name, gpu):
+    assert parse_gpu(name) == gpu
+
+
+def test_drivers_by_version():
+    texts = ["470.161.03", "535", "550.54.15", "12.4", "580.65.06"]
+    assert [parse_driver(text) for text in texts] == [(11, 4), (12, 2), (12, 4), (12, 4), (13, 0)]
+
+
+@given(st.text(max_size=12))
+def test_any_text_is_read_or_refused_with_a_fix(text):
+    for parse in (parse_gpu, parse_driver):
+        try:
+            assert parse(text)
+        except KilnError as error:
+            assert error.fix
+
+
+@pytest.mark.parametrize(
+    ("driver", "gpu", "best", "other", "why"),
+    [
+        ("470", 80, "cu118", "cu121", "needs driver 525"),
+        ("550", 80, "cu128", "cu130", "needs driver 580"),
+        ("580", 70, "cu128", "cu130", "not built for sm_70"),
+        ("580", 90, "cu130", "cu132", "not yet certified"),
+        ("570", 120, "cu128", "cu126", "not built for sm_120"),
+        ("520", 90, None, "cu118", "does not know sm_90a; Triton's is CUDA 12.4, whose code"),
+        ("580", 60, None, "cu118", "needs sm_70"),
+    ],
+)
+def test_known_picks(driver, gpu, best, other, why):
+    found = verdicts(Machine(parse_driver(driver), (gpu,)))
+    assert next((name for name, verdict in found.items() if verdict.works), None) == best
+    assert why in found[other].reason
+
+
+@given(MACHINES)
+def test_what_works_claims_the_gpus_and_a_newer_driver_never_hurts(machine):
+    newest = verdicts(machine._replace(cuda=max(compat.DRIVERS)))
+    for name in (name for name, verdict in verdicts(machine).items() if verdict.works):
+        stack = MATRIX.variant(name).stack
+        assert set(machine.gpus) <= set(stack.gpus)
+        assert release(stack.cuda)[0] <= machine.cuda[0]
+        assert newest[name].works
+
+
+@given(MACHINES)
+def test_the_variant_that_an_image_advises_is_in_the_matrix_and_works(machine):
+    advised, found = compat.advised_variant(machine.gpus, machine.cuda), verdicts(machine)
+    assert found[advised].works if advised else not any(v.works for v in found.values())
+
+
+@pytest.mark.parametrize("name", MATRIX.variants)
+def test_each_certificate_passed_and_its_ptxas_is_the_one_that_pick_expects(name):
+    certificate, stack = certificates.beside(MATRIX)[name], MATRIX.variant(name).stack
+    assert (certificate["passed"], certificate["scope"]) == (True, "full")
+    [used] = [c["figures"]["ptxas"] for c in certificate["checks"] if c["id"] == "triton-cubins"]
+    triton = release(stack.triton)
+    known = compat.assemblers(release(stack.cuda), triton)
+    expected = {f"sm_{gpu}": ptxas.choose(known, [gpu], None, triton).version for gpu in stack.gpus}
+    assert {gpu: release(version) for gpu, version in used.items()} == expected
+
+
+def test_this_machine_is_read_through_nvidia_smi_even_an_old_one(tmp_path):
+    (tmp_path / "nvidia-smi").write_text(
+        "#!/bin/sh\ncase $1 in *driver*) echo 470.82.01;; *name) echo Tesla T4;; *) exit 2;; esac"
+    )
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    done = torchkiln("pick", "--json", env={"PATH": str(tmp_path)})
+    assert (done.returncode, json.loads(done.stdout)["best"]) == (0, "cu118")
+    done = torchkiln("pick", "--gpu", "H100", env={"PATH": str(tmp_path)})
+    assert (done.returncode, done.stdout.split()[:3]) == (1, ["none", "suits", "sm_90"])
