@@ -15,6 +15,11 @@ ln -sfn /opt/python/bin/torchkiln /usr/local/bin/
 install -D -m 644 /tmp/build/files/profile.sh /etc/profile.d/torchkiln.sh
 install -d -m 1777 /cache
 
+# Extensions link against torch/lib, where conda-forge's torch leaves one library out.
+if [[ ! -e $site/torch/lib/libtorch_python.so ]]; then
+    ln -s /opt/python/lib/libtorch_python.so "$site/torch/lib/"
+fi
+
 # See LINK_LIBCUDA and FIRST in torchkiln_core/layout.py.
 mkdir /opt/torchkiln/link
 ln -s /usr/local/cuda/lib64/stubs/libcuda.so /opt/torchkiln/link/libcuda.so

@@ -25,10 +25,14 @@ def image_and_label(name: str, matrix: Matrix) -> tuple[str, str]:
     """A variant's tag, or the reference as given."""
     if name in matrix.variants or re.fullmatch(r"cu\d+", name):
         return matrix.variant(name).tag, name
-    return name, _label(name.removeprefix("torchkiln:"))
+    return name, _label(re.sub(r"^(.*/)?torchkiln:", "", name))[:80]
 
 
-def _apptainer_target(path: Path) -> Target:
+def file_label(path: Path) -> str:
+    return _label(path.resolve().name.removesuffix(".sif").removeprefix("torchkiln-"))
+
+
+def require_apptainer_image(path: Path) -> None:
     if path.is_dir():
         if not (path / ".singularity.d").is_dir():
             raise KilnError(f"{path} is not a sandbox", "Make one with `torchkiln sif --sandbox`.")
@@ -41,21 +45,41 @@ def _apptainer_target(path: Path) -> Target:
             raise KilnError(
                 f"{path} is not a SIF", "Pull it again, or run `torchkiln sif VARIANT`."
             )
-    label = _label(path.resolve().name.removesuffix(".sif").removeprefix("torchkiln-"))
-    return Target(find_apptainer(), str(path), label)
 
 
-def resolve(name: str, engine: str | None, matrix: Matrix) -> Target:
-    if name in matrix.variants:
-        if engine == "apptainer":
-            return _apptainer_target(paths.sif_of(name))
-    elif Path(name).exists() or name.endswith(".sif") or name.startswith(("/", ".")):
+def apptainer_target(path: Path) -> Target:
+    require_apptainer_image(path)
+    return Target(find_apptainer(), str(path), file_label(path))
+
+
+def resolve(name: str, engine: str | None, matrix: Matrix, *, may_pull: bool = False) -> Target:
+    if name.startswith("-") or not name:
+        raise KilnError(f"{name!r} is no image", "Name a variant, an image or a SIF.")
+    is_file = name not in matrix.variants and (
+        Path(name).exists() or name.endswith((".sif", ".sqsh")) or name.startswith(("/", "."))
+    )
+    if is_file or "://" in name:
         if engine not in (None, "apptainer"):
             raise KilnError(f"{engine} can't run {name}", "Leave --engine out, or name an image.")
-        return _apptainer_target(Path(name))
-    elif engine == "apptainer":
-        raise KilnError(f"{name} is no SIF or sandbox", f"Make one with `torchkiln sif {name}`.")
+        if is_file:
+            return apptainer_target(Path(name))
+        if not may_pull:
+            raise KilnError(f"{name} is not on this machine", "Fetch it with `apptainer pull`.")
+        return Target(find_apptainer(), name, _label(name))
     image, label = image_and_label(name, matrix)
-    oci = find_oci(engine)
-    oci.require(image)
+    sif = paths.sif_of(label)
+    if engine == "apptainer":
+        if name not in matrix.variants:
+            raise KilnError(
+                f"{name} is no SIF or sandbox", f"Make one with `torchkiln sif {name}`."
+            )
+        return apptainer_target(sif)
+    try:
+        oci = find_oci(engine)
+        if not (may_pull and "/" in image):
+            oci.require(image)
+    except KilnError:
+        if engine is None and name in matrix.variants and sif.exists():  # as on a cluster
+            return apptainer_target(sif)
+        raise
     return Target(oci, image, label)

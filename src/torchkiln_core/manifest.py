@@ -33,6 +33,7 @@ INJECTED = frozenset(
         *("/.dockerenv", "/var/cache/ldconfig"),
         *("/.exec", "/.run", "/.shell", "/.singularity.d", "/.test"),
         *("/environment", "/singularity"),
+        *("/etc/environment", "/etc/fstab", "/etc/rc", "/etc/rc.local"),  # Enroot's
     }
 )
 # NVIDIA's container toolkit mounts the driver's files, and then makes these beside them.

@@ -12,6 +12,7 @@ from . import manifest
 from .certificate import Check
 
 APPTAINER_ENV = Path("/.singularity.d/env")
+ENROOT_ENV = Path("/etc/environment")
 # Apptainer's own scripts, which hold nothing of the image's.
 STOCK_SCRIPTS = {"01-base.sh", "94-appsbase.sh", "95-apps.sh", "99-base.sh", "99-runtimevars.sh"}
 _EXPORT = re.compile(
@@ -34,9 +35,15 @@ def parse_apptainer_env(scripts: Mapping[str, str]) -> dict[str, str]:
     return env
 
 
-def _apptainer_env() -> dict[str, str] | None:
+def _converted_env() -> dict[str, str] | None:
+    """ENV as Apptainer or Enroot keeps it."""
     if not APPTAINER_ENV.is_dir():
-        return None
+        if not (os.path.exists("/etc/rc") and ENROOT_ENV.exists()):
+            return None
+        lines = (
+            line.partition("=") for line in ENROOT_ENV.read_text(errors="replace").splitlines()
+        )
+        return {name: value for name, _, value in lines if name}
     paths = [path for path in APPTAINER_ENV.glob("*.sh") if path.name not in STOCK_SCRIPTS]
     return parse_apptainer_env({path.name: path.read_text(errors="replace") for path in paths})
 
@@ -84,7 +91,7 @@ def verify(image_env: Mapping[str, str] | None = None) -> Verdict:
     """
     recorded = manifest.load()
     files = manifest.scan_this_container(recorded.files if recorded else ())
-    env = image_env if image_env is not None else _apptainer_env()
+    env = image_env if image_env is not None else _converted_env()
     if env is None:
         env = recorded.env if recorded else {}
     verdict = judge(recorded, manifest.Manifest(files, env))

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import re
 import tarfile
 from collections.abc import Coroutine, Sequence
 from pathlib import Path
@@ -14,15 +13,13 @@ from rattler.package import BuildString
 
 from torchkiln import paths
 from torchkiln.build import network
+from torchkiln.build.lockfile import CONDA_PIN
 from torchkiln.process import failure
 from torchkiln_core.errors import KilnError, say
 from torchkiln_core.files import staged
 
 T = TypeVar("T")
 
-_LINE = re.compile(
-    r"(linux-64|noarch)/((\S+)-(\S+)-(\S+?)\.(?:conda|tar\.bz2)) sha256:([0-9a-f]{64})"
-)
 _ERRORS = (
     exceptions.FetchRepoDataError,
     exceptions.GatewayError,
@@ -57,7 +54,7 @@ def _records(pins: str) -> list[rattler.RepoDataRecord]:
     base = _channel().base_url
     records = []
     for line in pins.splitlines():
-        if not (match := _LINE.fullmatch(line.strip())):
+        if not (match := CONDA_PIN.fullmatch(line.strip())):
             raise KilnError(
                 f"a conda lock has a damaged line: {line!r}", "Delete it, and run `torchkiln lock`."
             )

@@ -11,6 +11,9 @@ from torchkiln_core.errors import KilnError
 from torchkiln_core.files import write_atomically
 
 FORMAT = 1
+CONDA_PIN = re.compile(
+    r"(linux-64|noarch)/((\S+)-(\S+)-(\S+?)\.(?:conda|tar\.bz2)) sha256:([0-9a-f]{64})"
+)
 _HEADER = re.compile(r"^# format: (\d+)\n# inputs: (\w+)$", re.MULTILINE)
 
 

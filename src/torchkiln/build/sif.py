@@ -1,4 +1,4 @@
-"""Turn an OCI image into a SIF or a sandbox folder.
+"""Turn an OCI image into a SIF, a sandbox folder, or a squashfs for Enroot.
 
 `apptainer build` on the whole image takes minutes. Here Apptainer converts only an empty image with
 the same configuration, which gives its own ENV, label and run scripts; the files come from the
@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from torchkiln import process
+from torchkiln.build import enroot
 from torchkiln.engines import Apptainer, Oci
 from torchkiln_core.errors import KilnError, say
 from torchkiln_core.files import staged
@@ -54,6 +55,7 @@ def _empty_image(config: Mapping[str, Any]) -> bytes:
 
 
 def _export(engine: Oci, image: str, root: Path) -> None:
+    say(f"unpacking {image}")
     with engine.created(image) as container:
         export = subprocess.Popen([engine.program, "export", container], stdout=subprocess.PIPE)
         try:
@@ -67,6 +69,7 @@ def _export(engine: Oci, image: str, root: Path) -> None:
                 raise process.failure(f"unpacking {image}", unpack.stderr)
         finally:
             process.stop(export)
+    root.chmod(0o755)
 
 
 def _make_root(engine: Oci, apptainer: Apptainer, image: str, root: Path) -> None:
@@ -84,30 +87,29 @@ def _make_root(engine: Oci, apptainer: Apptainer, image: str, root: Path) -> Non
         "converting the image's configuration",
         cwd=root.parent,  # a colon in the path would be read as a tag
     )
-    say(f"unpacking {image}")
     _export(engine, image, root)
-    root.chmod(0o755)
 
 
-def _mksquashfs(apptainer: Apptainer) -> str:
-    prefix = Path(apptainer.program).resolve().parents[1]
-    folders = [prefix / "libexec/apptainer/bin", prefix / "bin", os.environ["PATH"], "/usr/sbin"]
+def _mksquashfs() -> str:
+    folders: list[Path | str] = [os.environ["PATH"], "/usr/sbin"]
+    if apptainer := shutil.which("apptainer"):  # its own suits it best
+        prefix = Path(apptainer).resolve().parents[1]
+        folders = [prefix / "libexec/apptainer/bin", prefix / "bin", *folders]
     if found := shutil.which("mksquashfs", path=os.pathsep.join(map(str, folders))):
         return found
     raise KilnError("mksquashfs is not installed", "Install squashfs-tools.")
 
 
-def _pack(apptainer: Apptainer, root: Path, sif: Path, compression: str) -> None:
+def _compress(root: Path, squashfs: Path, compression: str) -> None:
     say("compressing")
+    options = ("-noappend", "-all-root", "-no-progress", "-exit-on-error")
+    command: process.Command = [_mksquashfs(), root, squashfs, *options, *COMPRESSION[compression]]
+    process.run(command, "compressing the image")
+
+
+def _pack(apptainer: Apptainer, root: Path, sif: Path, compression: str) -> None:
     squashfs, metadata = root.with_name("squashfs"), root.with_name("inspect-metadata.json")
-    options = (
-        "-noappend",
-        "-all-root",
-        "-no-progress",
-        "-exit-on-error",
-        *COMPRESSION[compression],
-    )
-    process.run([_mksquashfs(apptainer), root, squashfs, *options], "compressing the image")
+    _compress(root, squashfs, compression)
     # With this in the SIF, `apptainer inspect` need not start a container.
     inspect: process.Command = [apptainer.program, "--quiet", "inspect", "--all", root]
     metadata.write_text(process.run(inspect, "reading the image's labels"))
@@ -144,3 +146,17 @@ def make_sif(
             _pack(apptainer, root, new, compression)
     size = "" if sandbox else f"{out.stat().st_size / 1e9:.2f} GB, "
     say(f"wrote {out}: {size}{time.monotonic() - started:.0f} s")
+
+
+def make_squashfs(engine: Oci, image: str, out: Path, compression: str) -> None:
+    if out.exists() and not out.is_file():
+        raise KilnError(f"{out} exists, and is not a file to replace", "Give --out another path.")
+    config = engine.require(image)["Config"]
+    _mksquashfs()  # find out before the slow part
+    with staged(out.absolute()) as new:
+        root = new.with_name("root")
+        root.mkdir()
+        _export(engine, image, root)
+        enroot.configure(root, config)
+        _compress(root, new, compression)
+    say(f"wrote {out}: {out.stat().st_size / 1e9:.2f} GB")

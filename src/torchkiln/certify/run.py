@@ -91,9 +91,12 @@ def _scenarios(
     return run_scenarios(target, chosen, report.facts, inside, controls=controls)
 
 
+def require_checks(options: Options) -> None:
+    require_known(options.only, ["gpu", *check_ids(), *SCENARIOS])
+
+
 def certify(target: Target, options: Options, out: Path, *, controls: bool = False) -> bool:
     """Write `out`/certificate.json, print its table, and return whether it passed."""
-    require_known(options.only, ["gpu", *check_ids(), *SCENARIOS])
     require_writable(out)
     started = time.monotonic()
     with look_inside(target) as inside:

@@ -15,6 +15,13 @@ from torchkiln_core.errors import KilnError
 _INTRUDING = re.compile(r"(APPTAINER|SINGULARITY)(ENV_|_(BIND|MOUNT|OVERLAY|HOME|ENV|WRITABLE|NV))")
 
 
+def _isolation(launch: Launch) -> list[str]:
+    flags = [*["--cleanenv"] * (not launch.leaked_env), "--pid", "--pwd=/"]  # --pid: none outlives
+    if launch.small_tmp:
+        return [*flags, "--containall", "--no-mount=home,cwd,hostfs,bind-paths"]
+    return [*flags, "--no-mount=home,cwd,tmp,hostfs,bind-paths"]
+
+
 @dataclass(frozen=True)
 class Apptainer:
     program: str
@@ -22,27 +29,26 @@ class Apptainer:
     name: str = "apptainer"
 
     def invocation(self, launch: Launch, container: str) -> Invocation:
-        argv = [self.program, "--quiet", "exec"]
+        argv = [self.program, "--quiet", "exec" if launch.command else "shell"]
         if os.geteuid() == 0:
             argv.append("--userns")  # works for a root that lacks some capabilities, too
-        if not launch.leaked_env:
-            argv.append("--cleanenv")
-        # --no-eval: values stay text. --pid: nothing outlives the command.
-        argv += ["--no-eval", "--pid", "--pwd=/"]
+        argv.append("--no-eval")  # values stay text
         binds = list(launch.binds)
-        if launch.small_tmp:
-            argv += ["--containall", "--no-mount=home,cwd,hostfs,bind-paths"]
+        if launch.attached:  # the host's variables and home come in by themselves
+            argv += [f"--pwd={launch.attached.workdir}", *launch.attached.options]
         else:
-            argv.append("--no-mount=home,cwd,tmp,hostfs,bind-paths")
-            binds += [Bind(launch.tmp, "/tmp", writable=True)] if launch.tmp else []
+            argv += _isolation(launch)
+            if launch.tmp and not launch.small_tmp:
+                binds.append(Bind(launch.tmp, "/tmp", writable=True))
         if launch.home:
             argv.append(f"--home={launch.home}")
         if launch.gpu:
             argv.append("--nv")
         argv += [f"--mount={mount_option(bind)}" for bind in binds]
         env = {**launch.leaked_env, **{f"APPTAINERENV_{k}": v for k, v in launch.env.items()}}
-        argv += [str(Path(launch.image).absolute()), *launch.command]
-        return Invocation(argv, env, lambda name: not _INTRUDING.match(name))
+        argv += [launch.image if "://" in launch.image else str(Path(launch.image).absolute())]
+        own = bool(launch.attached)
+        return Invocation([*argv, *launch.command], env, lambda n: own or not _INTRUDING.match(n))
 
     def cannot(self, launch: Launch) -> str | None:
         if launch.tmpfs:

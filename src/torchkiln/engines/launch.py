@@ -24,6 +24,17 @@ class Bind:
 
 
 @dataclass(frozen=True)
+class Attached:
+    """A user's own job: it has their uid, network, stdin and working folder."""
+
+    workdir: str
+    terminal: bool = False
+    passed_on: Sequence[str] = ()  # variables, by name
+    cache_volume: str | None = None  # where the engine has volumes
+    options: Sequence[str] = ()  # the engine's own
+
+
+@dataclass(frozen=True)
 class Launch:
     """By default a container gets nothing of the host: no network, home or variables."""
 
@@ -40,6 +51,7 @@ class Launch:
     read_only: bool = False
     tmpfs: Mapping[str, str] = field(default_factory=dict)  # a path, and its mount options
     cpus: int | None = None
+    attached: Attached | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Docker and Podman, through their command lines."""
 
 import csv
+import glob
 import io
 import json
 import os
@@ -13,7 +14,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchkiln import process
-from torchkiln.engines.launch import Bind, Invocation, Launch, container_name
+from torchkiln.engines.launch import Attached, Bind, Invocation, Launch, container_name
+from torchkiln_core import layout, resources
 from torchkiln_core.errors import KilnError
 
 _CAP_SYS_RESOURCE = 1 << 24
@@ -53,12 +55,15 @@ class Oci:
         return _limit_flags() + _runtime_flags() if self.name == "podman" else []
 
     def invocation(self, launch: Launch, container: str) -> Invocation:
-        argv = [self.program, "run", "--rm", f"--name={container}", "--pull=never"]
-        argv += ["--network=none", "--shm-size=2g", *self.host_flags()]
+        argv = [self.program, "run", "--rm", *self.host_flags()]
+        if launch.attached:
+            argv += self._attached_flags(launch.attached)
+        else:
+            argv += [f"--name={container}", "--pull=never", "--network=none", "--shm-size=2g"]
         if launch.binds:
             argv.append("--security-opt=label=disable")  # SELinux would deny them
         if launch.gpu:
-            argv.append("--gpus=all" if self.name == "docker" else "--device=nvidia.com/gpu=all")
+            argv.append("--device=nvidia.com/gpu=all" if self._uses_cdi() else "--gpus=all")
         if launch.user is not None:
             argv.append(f"--user={launch.user}:{launch.user}")
             if self.name == "podman":
@@ -72,8 +77,45 @@ class Oci:
         env = {**launch.leaked_env, **launch.env, **({"HOME": launch.home} if launch.home else {})}
         argv += [f"--env={name}={value}" for name, value in env.items()]
         argv += [f"--mount={mount_option(bind)}" for bind in launch.binds]
-        argv += [f"--entrypoint={launch.command[0]}", launch.image, *launch.command[1:]]
-        return Invocation(argv)
+        if not launch.attached:
+            argv += [f"--entrypoint={launch.command[0]}", launch.image, *launch.command[1:]]
+            return Invocation(argv)
+        argv += [*launch.attached.options, launch.image]
+        # Process 1 gets no signal that it has no handler for. coreutils' timeout passes them on.
+        if launch.command and not self._has_init():
+            argv += ["timeout", "--foreground", "--preserve-status", "0"]
+        return Invocation([*argv, *launch.command])
+
+    def _uses_cdi(self) -> bool:
+        """Docker's --gpus needs NVIDIA's hook, which a host that has moved to CDI may lack."""
+        specs = [*glob.glob("/etc/cdi/*nvidia*"), *glob.glob("/run/cdi/*nvidia*")]
+        has_hook = shutil.which("nvidia-container-runtime-hook")
+        return self.name == "podman" or bool(specs and not has_hook)
+
+    def _has_init(self) -> bool:
+        folders = f"/usr/libexec/podman:/usr/lib/podman:{os.environ.get('PATH', '')}"
+        return self.name == "docker" or bool(shutil.which("catatonit", path=folders))
+
+    def _user_flags(self) -> list[str]:
+        if os.geteuid() == 0:
+            return []
+        if self.name == "podman":
+            return ["--userns=keep-id"]
+        if "rootless" in (process.ask(self.program, "info", "--format={{.SecurityOptions}}") or ""):
+            return []  # its root is the user
+        groups = sorted(set(os.getgroups()) - {os.getegid()})
+        return [f"--user={os.geteuid()}:{os.getegid()}", *(f"--group-add={g}" for g in groups)]
+
+    def _attached_flags(self, attached: Attached) -> list[str]:
+        # Shared memory is a limit, not a reservation. Half the memory is what a host itself has.
+        half = max(1, resources.usable()[1] // 2 // resources.GB)
+        flags = ["--interactive", *["--tty"] * attached.terminal, *["--init"] * self._has_init()]
+        flags += [*self._user_flags(), f"--workdir={attached.workdir}", f"--shm-size={half}g"]
+        if not any(option.startswith("--net") for option in attached.options):
+            flags.append("--network=host")
+        if attached.cache_volume:
+            flags.append(f"--volume={attached.cache_volume}:{layout.CACHE_VOLUME}")
+        return [*flags, *(f"--env={name}" for name in attached.passed_on)]
 
     def cannot(self, launch: Launch) -> str | None:
         if launch.cpus and self.name == "podman" and os.geteuid() != 0:

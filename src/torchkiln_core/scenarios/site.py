@@ -72,7 +72,7 @@ def _toolkits() -> None:
             _script(
                 f"cuda-{version}/bin/{tool}",
                 f'case $1 in\n--version|-V) echo "Cuda compilation tools, release {version}, '
-                f'V{version}.1";;\n--help) echo "\'sm_70\'";;\n'
+                f'V{version}.1";;\n--help) echo "\'sm_60\'";;\n'
                 f'*) echo "{complaint}" >&2; exit 1;;\nesac',
             )
 
@@ -112,7 +112,8 @@ def _libraries() -> None:
         *_folder_of("torch").parent.glob("nvidia/*/lib/lib*.so.*"),
     ]
     for name in {path.name for path in ours}:
-        if name.startswith(("libnvJitLink", "libcudnn_graph", "libcudnn_ops")):
+        # Another release shares only the name with the major version.
+        if re.fullmatch(r"lib(nvJitLink|cudnn_graph|cudnn_ops|cudnn_ops_infer)\.so\.\d+", name):
             _library(f"other-cuda-libraries/{name}", "int other_release;")
     _library("other-cuda-libraries/libmpi.so.40", "int answer(void) { return 42; }")
 

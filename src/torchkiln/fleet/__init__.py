@@ -1,0 +1,1 @@
+"""Certify a SIF on each node of a Slurm cluster, and merge the results."""

@@ -1,0 +1,102 @@
+"""Slurm's own commands."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from torchkiln.process import ask
+from torchkiln_core.errors import KilnError
+
+JOB_NAME = "torchkiln-certify"
+ACTIVE = {"PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "SUSPENDED", "REQUEUED", "RESIZING"}
+# `*` is "not responding". A node that is only powered down (`~`) wakes up for a job.
+_OUT_OF_SERVICE = re.compile(r"down|drain|fail|maint|inval|unknown|future|\*", re.IGNORECASE)
+
+
+class Node(NamedTuple):
+    name: str
+    partition: str
+    state: str
+    has_gpus: bool
+    cpus: int
+    memory_mb: int
+
+    @property
+    def is_down(self) -> bool:
+        return bool(
+            _OUT_OF_SERVICE.search(
+                self.state.replace("powering_down", "").replace("powered_down", "")
+            )
+        )
+
+
+class SlurmError(KilnError):
+    pass
+
+
+def _call(*command: str, script: str = "") -> str:
+    if not shutil.which(command[0]):
+        raise KilnError(f"{command[0]} is not installed", "Run this on the cluster's login node.")
+    done = subprocess.run(command, input=script, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        said = " ".join(done.stderr.split())
+        raise SlurmError(
+            f"{command[0]} failed: {said}", "Check the options, and that `sinfo` works."
+        )
+    return done.stdout
+
+
+def parse_nodes(listing: str) -> dict[str, Node]:
+    """A node in several partitions goes by the default one, which has a `*`, or the first."""
+    nodes: dict[str, Node] = {}
+    for line in listing.splitlines():
+        if row := re.fullmatch(
+            r"([\w.-]+)\|([^|]+)\|([^|]+)\|(.*)\|(\d+)\+?\|(\d+)\+?", line.strip()
+        ):
+            name, partition, state, gres, cpus, memory = row.groups()
+            if name.strip(".") and (name not in nodes or partition.endswith("*")):
+                has_gpus = bool(re.search(r"(^|,)gpu\b", gres))
+                nodes[name] = Node(
+                    name, partition.rstrip("*"), state, has_gpus, int(cpus), int(memory)
+                )
+    return nodes
+
+
+def nodes(partition: str | None, nodelist: str | None) -> dict[str, Node]:
+    flags = [f"--partition={partition}"] * bool(partition) + [f"--nodes={nodelist}"] * bool(
+        nodelist
+    )
+    found = parse_nodes(
+        _call("sinfo", "--noheader", "--Node", "--format=%N|%P|%T|%G|%c|%m", *flags)
+    )
+    named = _call("scontrol", "show", "hostnames", "--", nodelist).split() if nodelist else []
+    if (missing := [name for name in named if name not in found]) or not found:
+        where = f" in partition {partition}" if partition else ""
+        raise KilnError(
+            f"Slurm has no node {', '.join(missing)}".rstrip() + where, "See `sinfo -N`."
+        )
+    return found
+
+
+def submit(command: Sequence[str], script: str) -> str:
+    """The job's id. A site's plug-in may print lines of its own."""
+    if not (ids := re.findall(r"^(\d+)(?:;.*)?$", _call(*command, script=script), re.MULTILINE)):
+        raise SlurmError("sbatch gave no job id", "Leave out options such as --test-only.")
+    return str(ids[-1])
+
+
+def states(jobs: Collection[str]) -> dict[str, str]:
+    """squeue forgets a job minutes after its end; sacct knows it, where a site has accounting."""
+    listing = _call("squeue", "--noheader", "--me", "--states=all", "--format=%i %T")
+    known = dict(re.findall(r"^(\d+) (\w+)", listing, re.MULTILINE))
+    for job in set(jobs) - set(known):
+        past = ask("sacct", "--noheader", "--allocations", "-P", "--format=State", f"--jobs={job}")
+        known[job] = (past or "FORGOTTEN").split()[0]
+    return {job: known[job] for job in jobs}
+
+
+def cancel(jobs: Collection[str]) -> None:
+    if jobs:
+        ask("scancel", *jobs)

@@ -1,0 +1,44 @@
+"""`torchkiln verify` on the host: is what was pulled the image that was certified?"""
+
+import re
+from pathlib import Path
+
+from torchkiln import certificates
+from torchkiln.certify.inside import look_inside
+from torchkiln.certify.run import content
+from torchkiln.publish import artifacts
+from torchkiln.publish.registry import Registry, Repository, parse_repository
+from torchkiln.target import Target
+from torchkiln_core.certificate import Report, verdict
+from torchkiln_core.errors import KilnError
+from torchkiln_core.files import write_atomically
+
+
+def repository_of(reference: str) -> Repository:
+    bare = re.sub(r"(:[\w.-]+)?(@sha256:\w+)?$", "", re.sub(r"^(oras|docker)://", "", reference))
+    try:
+        return parse_repository(bare)
+    except KilnError:
+        fix = "Name the repository that it came from: `--from HOST/NAME`."
+        raise KilnError(f"{reference} does not say where it was published", fix) from None
+
+
+def check(target: Target, registry: Registry, *, require_gpu: bool, out: Path | None) -> bool:
+    registry.manifest("latest")  # a registry that is out of reach is reported before the slow part
+    with look_inside(target) as inside:
+        digest, files = content(target, inside)
+    print(f"{target.image}: {digest}")
+    if (raw := artifacts.fetch(registry, artifacts.CERTIFICATE, digest)) is None:
+        print(f"FAILED: {registry.repository} has no certificate for this content; {files.detail}")
+        return False
+    certificate = certificates.parse(raw, f"the certificate in {registry.repository}")
+    if certificate["content_digest"] != digest:
+        print(f"FAILED: the certificate that was found is for {certificate['content_digest']}")
+        return False
+    report = Report(certificate, certificates.checks_of(certificate))
+    print(f"its {certificate['scope']} certificate of {certificate['created']}: {verdict(report)}")
+    if out:
+        write_atomically(out / artifacts.CERTIFICATE.file_name, raw.decode())
+        if bill := artifacts.fetch(registry, artifacts.SBOM, digest):
+            write_atomically(out / artifacts.SBOM.file_name, bill.decode())
+    return certificates.is_certified(certificate) if require_gpu else report.passed()

@@ -1,0 +1,160 @@
+"""`torchkiln publish`. All is pushed under immutable tags first; the moving ones move last."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchkiln import certificates, paths, process
+from torchkiln.build.sif import make_sif
+from torchkiln.certificates import Certificate
+from torchkiln.certify.inside import look_inside
+from torchkiln.certify.run import content
+from torchkiln.engines import Oci, find_apptainer
+from torchkiln.engines.launch import container_name
+from torchkiln.publish import artifacts, sbom
+from torchkiln.publish.artifacts import CERTIFICATE, SBOM, SIF
+from torchkiln.publish.registry import Manifest, Registry
+from torchkiln.target import Target, apptainer_target
+from torchkiln_core.errors import KilnError, say
+
+
+class Refused(KilnError):
+    """The certificate does not allow it: a failed check, not bad input."""
+
+
+@dataclass(frozen=True)
+class Request:
+    certificates: Sequence[Path]  # the best of those that fit is used
+    sif: Path | None
+    allow_no_gpu: bool
+
+
+def objection(certificate: Certificate, digest: str | None, allow_no_gpu: bool) -> str | None:
+    if not certificate["passed"]:
+        return "did not pass"
+    if certificate["scope"] != "full":
+        return "is of a quick run, not a full one"
+    if digest and certificate["content_digest"] != digest:
+        return f"is for {certificate['content_digest']:.19}, and this image is {digest:.19}"
+    if certificate["level"] != "gpu" and not allow_no_gpu:
+        return "has the level no-gpu (--allow-no-gpu publishes it, marked as such)"
+    return None
+
+
+def _choose(request: Request, label: str, digest: str | None) -> tuple[Path, Certificate]:
+    found = {path: certificates.read(path) for path in request.certificates}
+    reasons = {path: objection(each, digest, request.allow_no_gpu) for path, each in found.items()}
+    if fit := [path for path, reason in reasons.items() if not reason]:
+        path = max(fit, key=lambda path: found[path]["level"] == "gpu")
+        return path, found[path]
+    cause = "; ".join(f"{path} {reason}" for path, reason in reasons.items())
+    raise Refused(
+        f"{label} is not published: {cause or 'it has no certificate'}",
+        f"Run `torchkiln certify {label} --require-gpu`, or name a certificate with --certificate.",
+    )
+
+
+def _digest_of(target: Target) -> str:
+    with look_inside(target) as inside:
+        return content(target, inside)[0]
+
+
+def _ready_sif(target: Target, engine: Oci, named: Path | None, digest: str, spare: Path) -> Path:
+    path = named or paths.sif_of(target.label)
+    if named or path.exists():
+        if path.is_file() and _digest_of(apptainer_target(path)) == digest:
+            return path
+        if named:
+            fix = "Make it again with `torchkiln sif`, or leave --sif out."
+            raise Refused(f"{named} is not a SIF of {target.image}", fix)
+        say(f"{path} is of another image; making a SIF of this one")
+    make_sif(engine, find_apptainer(), target.image, spare)
+    return spare
+
+
+@contextmanager
+def _labelled(engine: Oci, image: str, reference: str, labels: Mapping[str, str]) -> Iterator[None]:
+    """The same files and ENV, so the same content digest, with the certificate's level shown."""
+    with tempfile.TemporaryDirectory(prefix="torchkiln-") as context:
+        Path(context, "Dockerfile").write_text(f"FROM {image}\n")
+        flags = [f"--tag={reference}", *(f"--label={k}={v}" for k, v in labels.items())]
+        command = [*engine.build_command(), "--network=none", *flags, context]
+        process.run(command, "labelling the image", env=os.environ | {"DOCKER_BUILDKIT": "1"})
+    try:
+        yield
+    finally:
+        process.ask(engine.program, "rmi", reference)
+
+
+@contextmanager
+def _held(engine: Oci, target: Target) -> Iterator[Target]:
+    """Under a name of our own: a build that moves the user's tag can't change what is pushed."""
+    name = f"torchkiln-publishing:{container_name()}"
+    process.run([engine.program, "tag", target.image, name], f"tagging {target.image}")
+    try:
+        yield Target(engine, name, target.label)
+    finally:
+        process.ask(engine.program, "rmi", name)
+
+
+def _push_image(
+    engine: Oci, image: str, registry: Registry, tag: str, notes: Mapping[str, str]
+) -> Manifest:
+    reference = f"{registry.repository}:{tag}"
+    say(f"pushing {reference}")
+    insecure = ["--tls-verify=false"] if registry.plain_http and engine.name == "podman" else []
+    with _labelled(engine, image, reference, notes):
+        process.run([engine.program, "push", *insecure, reference], f"pushing {reference}")
+    if not (manifest := registry.manifest(tag)):
+        raise KilnError(f"{reference} was pushed, and is not there", "Check the engine's mirrors.")
+    return manifest
+
+
+def publish(engine: Oci, target: Target, registry: Registry, request: Request) -> list[str]:
+    """Returns the tags. A rerun pushes only what is missing."""
+    _choose(request, target.label, None)
+    registry.require_push()
+    paths.DIST.mkdir(exist_ok=True)  # a SIF may be too large for /tmp
+    with (
+        _held(engine, target) as held,
+        tempfile.TemporaryDirectory(prefix=".publish-", dir=paths.DIST) as scratch,
+    ):
+        with look_inside(held) as inside:
+            digest = content(held, inside)[0]
+        source, certificate = _choose(request, target.label, digest)
+        level = certificate["level"]
+        notes = {artifacts.LEVEL: level, artifacts.CONTENT_DIGEST: digest}
+        fixed = f"{target.label}-{digest[7:23]}" + ("" if level == "gpu" else "-no-gpu")
+        files = {kind: Path(scratch, kind.file_name) for kind in (CERTIFICATE, SBOM, SIF)}
+        files[CERTIFICATE].write_text(json.dumps(certificate, indent=1) + "\n")
+        files[SBOM].write_text(json.dumps(sbom.of_image(held, inside.python, digest), indent=1))
+        say(f"publishing {target.label} with {source}, level {level}")
+
+        # An immutable tag that exists is for this very content, and stays as it is.
+        pushed = {kind: registry.manifest(f"{fixed}-{kind.name}") for kind in files}
+        if not pushed[SIF]:
+            files[SIF] = _ready_sif(held, engine, request.sif, digest, files[SIF])
+        image = registry.manifest(fixed) or _push_image(engine, held.image, registry, fixed, notes)
+        moves = {}
+        for kind, file in files.items():
+            if not (manifest := pushed[kind]):
+                say(f"pushing the {kind.name}")
+                manifest = artifacts.upload(registry, kind, file, notes)
+                registry.tag(manifest, f"{fixed}-{kind.name}")
+            lookup = artifacts.lookup_tag(kind, digest)
+            # A no-gpu certificate never takes the place of a gpu one for the same content.
+            if kind != SIF and (level == "gpu" or not registry.manifest(lookup)):
+                registry.tag(manifest, lookup)
+            moves[f"{target.label}-{kind.name}"] = manifest
+    moves[target.label] = image
+    for tag, manifest in moves.items():
+        registry.tag(manifest, tag)
+    return [
+        tag
+        for moving in reversed(moves)
+        for tag in (moving, moving.replace(target.label, fixed, 1))
+    ]

@@ -1,0 +1,95 @@
+"""A CycloneDX bill of materials, from what the image itself records."""
+
+import json
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from email.parser import HeaderParser
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from torchkiln import __version__, engines, process
+from torchkiln.build.lockfile import CONDA_PIN
+from torchkiln.target import Target
+from torchkiln_core import layout
+
+_READ = f"""
+import glob, json
+from importlib import metadata
+paths = ["/var/lib/dpkg/status", "/etc/os-release", "{layout.KILN}/locks/*.lock"]
+paths = [path for pattern in paths for path in glob.glob(pattern)]
+files = {{path.rpartition("/")[2]: open(path, errors="replace").read() for path in paths}}
+fields = ("Name", "Version", "License-Expression")
+rows = [[*map(d.metadata.get, fields), d.read_text("INSTALLER")] for d in metadata.distributions()]
+print(json.dumps([files, rows]))
+"""
+Component = dict[str, Any]
+
+
+def _component(kind: str, name: str, version: str, sha256: str = "", **more: str) -> Component:
+    purl = f"pkg:{kind}/{quote(name)}@{quote(version)}"
+    purl += f"?{urlencode(sorted(more.items()))}" if more else ""
+    hashes = {"hashes": [{"alg": "SHA-256", "content": sha256}]} if sha256 else {}
+    return {
+        "type": "library",
+        "bom-ref": purl,
+        "name": name,
+        "version": version,
+        "purl": purl,
+        **hashes,
+    }
+
+
+def _debian(files: Mapping[str, str]) -> Iterator[Component]:
+    release = dict(re.findall(r'^(\w+)="?([^"\n]*)', files.get("os-release", ""), re.MULTILINE))
+    vendor = release.get("ID", "debian")
+    kind, distro = f"deb/{vendor}", f"{vendor}-{release.get('VERSION_ID', '')}"
+    for stanza in map(HeaderParser().parsestr, files.get("status", "").split("\n\n")):
+        if stanza.get("Status", "").endswith(" installed"):
+            name, version, arch = (stanza[key] for key in ("Package", "Version", "Architecture"))
+            yield _component(kind, name, version, arch=arch, distro=distro)
+    # An nvcc from Debian is unpacked, so dpkg does not know it.
+    for pin in re.findall(r"^([^#=]+?)=(\S+) sha256:(\w+)$", files.get("debian.lock", ""), re.M):
+        yield _component(kind, pin[0].split()[-1], pin[1], pin[2], distro=distro)
+
+
+def _conda(files: Mapping[str, str]) -> Iterator[Component]:
+    pins = CONDA_PIN.findall(files.get("conda.lock", "") + files.get("nvcc.lock", ""))
+    for subdir, _, name, version, build, sha256 in pins:
+        more = {"build": build, "channel": "conda-forge", "subdir": subdir}
+        yield _component("conda", name, version, sha256, **more)
+
+
+def _wheels(distributions: list[list[str | None]]) -> Iterator[Component]:
+    for name, version, licence, installer in distributions:
+        if name and version and (installer or "").strip() != "conda":
+            component = _component("pypi", re.sub(r"[-_.]+", "-", name).lower(), version)
+            yield component | ({"licenses": [{"expression": licence}]} if licence else {})
+
+
+def assemble(
+    files: Mapping[str, str], distributions: list[list[str | None]], name: str, digest: str
+) -> dict[str, Any]:
+    """It has no date, so the same content always gives the same file."""
+    found = [*_debian(files), *_conda(files), *_wheels(distributions)]
+    return {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "serialNumber": uuid.uuid5(uuid.NAMESPACE_URL, digest).urn,
+        "version": 1,
+        "metadata": {
+            "tools": {
+                "components": [{"type": "application", "name": "torchkiln", "version": __version__}]
+            },
+            "component": {"type": "container", "name": name, "version": digest},
+        },
+        "components": [each for _, each in sorted({c["purl"]: c for c in found}.items())],
+    }
+
+
+def of_image(target: Target, python: str, digest: str) -> dict[str, Any]:
+    outcome = engines.run(target.engine, engines.Launch(target.image, [python, "-I", "-c", _READ]))
+    if outcome.status != 0:
+        raise process.failure(f"listing the packages of {target.image}", outcome.stderr)
+    files, distributions = json.loads(outcome.stdout)
+    return assemble(files, distributions, f"torchkiln-{target.label}", digest)

@@ -1,0 +1,78 @@
+"""What a report shows, apart from its format."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torchkiln import certificates
+from torchkiln.certificates import Certificate
+from torchkiln.fleet.compare import hardware
+from torchkiln.report import regressions
+from torchkiln_core.certificate import Check
+from torchkiln_core.scenarios.catalog import SCENARIOS
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    certificate: Certificate
+    checks: dict[str, Check]
+
+    @property
+    def gpu(self) -> str:
+        return hardware(self.certificate)
+
+    @property
+    def verdict(self) -> str:
+        if not self.certificate["passed"]:
+            return "failed"
+        if self.certificate["level"] != "gpu":
+            return "passed, no-gpu"
+        return "certified" if certificates.is_certified(self.certificate) else "passed, quick"
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(check.status for check in self.checks.values())
+
+    @property
+    def workloads(self) -> dict[str, Any]:
+        needed = {"speedup", "cold_compile_s", "warm_compile_s", "eager_ms", "compiled_ms"}
+        return {n: c.figures for n, c in self.checks.items() if needed <= c.figures.keys()}
+
+
+def _names(paths: Sequence[Path], found: Sequence[Certificate]) -> list[str]:
+    """The first way of naming them that tells them all apart."""
+    variants = [each["variant"] or "foreign" for each in found]
+    folders = [(p if p.is_dir() else p.parent).resolve().name for p in paths]
+    engines = [each["engine"]["name"] for each in found]
+    for more in ([""] * len(found), engines, folders, [path.stem for path in paths]):
+        names = [f"{v} {m}".strip() if m != v else v for v, m in zip(variants, more, strict=True)]
+        if len(set(names)) == len(names):
+            return names
+    return [f"{variant} #{number}" for number, variant in enumerate(variants, 1)]
+
+
+def summarise(paths: Sequence[Path]) -> dict[str, Any]:
+    found = [certificates.read(path) for path in paths]
+    runs = [
+        Run(name, each, {check.id: check for check in certificates.checks_of(each)})
+        for name, each in zip(_names(paths, found), found, strict=True)
+    ]
+    ordered = sorted(runs, key=lambda r: (r.certificate["passed"], r.certificate["level"] != "gpu"))
+    checks = {name: check for run in runs for name, check in run.checks.items()}
+    is_scenario = {n: n in SCENARIOS or "command" in c.figures for n, c in checks.items()}
+    failing = {name for run in runs for name, check in run.checks.items() if check.blocks}
+    founding = {name for name, scenario in SCENARIOS.items() if scenario.founding}
+    names = sorted(checks, key=lambda name: (name not in failing, name not in founding))
+    pair = runs if len(runs) == 2 else []
+    return {
+        "runs": ordered,
+        "failures": [(r, check) for r in ordered for check in r.checks.values() if check.blocks],
+        "scenarios": [name for name in names if is_scenario[name]],
+        "suite": [name for name in names if not is_scenario[name]],
+        "pair": pair,
+        "regressions": regressions.regressions(*found) if pair else [],
+        "comparable": bool(pair) and regressions.same_hardware(*found),
+    }
