@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -33,3 +34,26 @@ def read_certificate(folder):
 
 def checks_of(certificate):
     return {check["id"]: check for check in certificate["checks"]}
+
+
+def certificate_like(*, failed=None, **fields):
+    """A fixture in the form of cu130's certificate. It certifies nothing, and says so."""
+    certificate = read_certificate(ROOT / "certificates/cu130") | fields
+    certificate["engine"] = {"name": "fixture", "version": "not from a run"}
+    if certificate["level"] == "no-gpu":
+        certificate["gpus"] = []
+    if failed:
+        checks_of(certificate)[failed].update(status="failed", detail="a fixture's failure")
+        certificate["passed"] = False
+    return certificate
+
+
+def fixture_certificate(path, **fields):
+    path.write_text(json.dumps(certificate_like(**fields)))
+    return path
+
+
+def as_ordinary_user(home, *command):
+    shutil.chown(home, "nobody")
+    env = {"HOME": str(home), "PATH": os.environ["PATH"]}
+    subprocess.run(command, cwd=home, env=env, user="nobody", extra_groups=[], check=True)

@@ -1,6 +1,5 @@
 """Real engines and a really built cu130. With no engine, these tests fail: they do not skip."""
 
-import shutil
 import subprocess
 import tempfile
 import uuid
@@ -10,6 +9,7 @@ import pytest
 from support import checks_of, read_certificate, torchkiln
 
 from torchkiln import engines
+from torchkiln.build.base import ensure_base
 from torchkiln.certify import host
 
 IMAGE = "torchkiln:cu130"
@@ -35,8 +35,42 @@ def big_files():
         yield Path(folder)
 
 
-def converted(out, *flags):
-    done = torchkiln("sif", "cu130", "--out", out, *flags)
+def build(oci, tag, *lines):
+    with tempfile.TemporaryDirectory() as context:
+        Path(context, "Dockerfile").write_text("\n".join(lines))
+        command = [*oci.build_command(), "--network=host", f"--tag={tag}", context]
+        done = subprocess.run(
+            ["env", "DOCKER_BUILDKIT=1", *command], capture_output=True, text=True
+        )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture(scope="session")
+def small_image(oci, image):
+    """cu130's base, Python and core, without torch: for what needs many pushes or starts."""
+    tag, site = "test/torchkiln:small", "/opt/python/lib/python3.12/site-packages"
+    mount = f"--mount=type=bind,from={image},source=/opt/python,target=/mnt"
+    build(
+        oci,
+        tag,
+        f"FROM {ensure_base(oci, 'bookworm', None, fresh=False)}",
+        "ENV PATH=/opt/python/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        f"RUN {mount} mkdir -p {site} /opt/torchkiln /cache"
+        " && tar -C /mnt --exclude=site-packages --exclude=share -c . | tar -C /opt/python -x"
+        f" && cp -a {site.replace('/opt/python', '/mnt')}/torchkiln_core {site}",
+        "RUN echo {} > /opt/torchkiln/variant.json && torchkiln seal PATH",
+    )
+    yield tag
+    subprocess.run([oci.program, "rmi", tag], capture_output=True)
+
+
+@pytest.fixture(scope="session")
+def small_sif(small_image, big_files):
+    return converted(big_files / "small.sif", image=small_image)
+
+
+def converted(out, *flags, image="cu130"):
+    done = torchkiln("sif", image, "--out", out, *flags)
     assert done.returncode == 0, done.stderr
     return out
 
@@ -66,18 +100,13 @@ def shell(oci, image):
 
 
 @pytest.fixture
-def derive(oci, image, tmp_path):
+def derive(oci, image):
     """Build an image FROM ours with these Dockerfile lines."""
     tags = []
 
-    def derive(*lines):
-        context = tmp_path / "context"
-        shutil.rmtree(context, ignore_errors=True)
-        context.mkdir()
-        (context / "Dockerfile").write_text("\n".join([f"FROM {image}", *lines]))
+    def derive(*lines, base=image):
         tags.append(f"torchkiln-test:{uuid.uuid4().hex[:8]}")
-        command = [*oci.build_command(), "--network=host", f"--tag={tags[-1]}", context]
-        subprocess.run(["env", "DOCKER_BUILDKIT=1", *command], check=True, capture_output=True)
+        build(oci, tags[-1], f"FROM {base}", *lines)
         return tags[-1]
 
     yield derive

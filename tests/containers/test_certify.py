@@ -29,7 +29,7 @@ def test_quick_without_a_gpu(no_gpu, certify, image, digest):
     left_out = [name for name, check in checks.items() if "--quick" in check["detail"]]
     assert [n for n, check in checks.items() if check["status"] != "passed"] == ["gpu", *left_out]
     assert len(left_out) == 5
-    assert len(checks["triton-cubins"]["figures"]["ptxas"]) == 7
+    assert len(checks["triton-cubins"]["figures"]["ptxas"]) == 8
     for name in ("resnet18", "unet-train"):
         assert checks[name]["figures"]["launches"] > 0
         assert checks[name]["figures"]["warm_cache_hits"] > 0

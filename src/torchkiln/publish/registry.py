@@ -24,7 +24,7 @@ _ACCEPTED = (
     "application/vnd.docker.distribution.manifest.list.v2+json",
 )
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-_HOST = r"localhost(?::\d+)?|[\w-]+(?:\.[\w-]+)+(?::\d+)?|[\w-]+:\d+"
+_HOST = r"localhost(?::\d+)?|\w[\w-]*(?:\.[\w-]+)+(?::\d+)?|\w[\w-]*:\d+"
 _REPOSITORY = re.compile(rf"({_HOST})/({_PART}(?:/{_PART})*)", re.ASCII)
 TIMEOUT = (30, 900)  # a registry may hash gigabytes before it answers
 

@@ -1,0 +1,36 @@
+# A training job that meets the `restricted` pod security profile.
+# Put in your own image (see scripts/docker/Dockerfile), then: kubectl apply -f job.yaml
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: train
+spec:
+  backoffLimit: 0
+  template:
+    spec:
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 54321 # any uid will do
+        runAsGroup: 54321
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: train
+          image: registry.example.org/team/trainer:1
+          command: [python, /app/train.py]
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources:
+            # The compile workers are sized to these limits.
+            limits: {nvidia.com/gpu: 1, cpu: "8", memory: 32Gi}
+          volumeMounts:
+            - {name: cache, mountPath: /cache}
+            - {name: tmp, mountPath: /tmp}
+            - {name: shm, mountPath: /dev/shm}
+      volumes:
+        - {name: cache, emptyDir: {}} # a persistentVolumeClaim keeps compiled code between jobs
+        - {name: tmp, emptyDir: {}}
+        - {name: shm, emptyDir: {medium: Memory, sizeLimit: 8Gi}}

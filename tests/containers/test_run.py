@@ -1,0 +1,164 @@
+"""`torchkiln run`, certifying from inside, the squashfs, and the files that users copy."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+
+import pytest
+import yaml
+from support import ROOT, TORCHKILN, checks_of, read_certificate, torchkiln
+
+from torchkiln.build.sif import _mksquashfs
+
+SCRIPTS = ROOT / "tests/containers/scripts"
+
+
+@pytest.fixture(params=["oci", "apptainer"])
+def target(request):
+    return str(request.getfixturevalue("small_image" if request.param == "oci" else "small_sif"))
+
+
+def test_stdin_arguments_folder_and_status_pass_through(target, tmp_path):
+    here = tmp_path / "a b, c"
+    here.mkdir()
+    script = 'cat > made; printf "%s|%s|%s" "$1" "$GIVEN" "$SECRET"; exit 7'
+    done = subprocess.run(
+        [
+            *TORCHKILN,
+            "run",
+            target,
+            "--env=GIVEN=$(x) y",
+            "--env=SECRET",
+            "--",
+            "sh",
+            "-c",
+            script,
+            "sh",
+            "--a `b` $c",
+        ],
+        input="from stdin",
+        cwd=here,
+        env=os.environ | {"SECRET": "s3"},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (7, "--a `b` $c|$(x) y|s3"), done.stderr
+    assert ((here / "made").read_text(), (here / "made").stat().st_uid) == (
+        "from stdin",
+        os.getuid(),
+    )
+
+
+@pytest.mark.parametrize(
+    ("handler", "statuses"), [("", {143, -15}), ("signal.signal(15, lambda *_: sys.exit(9))", {9})]
+)
+def test_a_signal_reaches_the_job(target, handler, statuses):
+    code = f"import signal, sys, time\n{handler}\nprint(flush=True)\ntime.sleep(600)"
+    command = [*TORCHKILN, "run", target, "--", "python", "-c", code]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(30) in statuses
+
+
+def test_the_printed_line_works_and_has_the_cache(target, tmp_path):
+    done = torchkiln("run", target, "--cache", tmp_path, "--print", "--", "touch", "/cache/it's")
+    assert list(tmp_path.iterdir()) == []
+    subprocess.run(done.stdout, shell=True, check=True, stdin=subprocess.DEVNULL)
+    assert (tmp_path / "it's").exists()
+    assert {"--gpus=all", "--device=nvidia.com/gpu=all", "--nv"} & set(
+        shlex.split(torchkiln("run", target, "--gpu", "--print").stdout)
+    )
+
+
+def certified_from_inside(sif, folder, *flags):
+    command = [
+        "apptainer",
+        "exec",
+        *["--userns"] * (os.geteuid() == 0),
+        sif,
+        "torchkiln",
+        "certify",
+    ]
+    (folder / "precious").mkdir()
+    (folder / "precious/kernel").write_text("whole")
+    env = os.environ | {"TRITON_CACHE_DIR": str(folder / "precious")}
+    status = subprocess.run([*command, *flags], cwd=folder, env=env).returncode
+    assert [path.read_text() for path in (folder / "precious").iterdir()] == ["whole"]
+    assert status == 0
+    return read_certificate(folder / "dist")
+
+
+@pytest.mark.full
+def test_a_node_is_certified_from_the_sif_alone(sif, tmp_path):
+    certificate = certified_from_inside(sif, tmp_path)
+    assert (certificate["passed"], certificate["scope"]) == (True, "full")
+    assert checks_of(certificate)["corrupt-cache-entry"]["status"] == "passed"
+
+
+def test_the_squashfs_for_enroot_has_the_images_env_command_and_digest(
+    oci, small_image, shell, tmp_path
+):
+    assert torchkiln("sif", small_image, "--squashfs", "--out", tmp_path / "x.sqsh").returncode == 0
+    unsquashfs = _mksquashfs().replace("mksquashfs", "unsquashfs")
+    subprocess.run(
+        [unsquashfs, "-q", "-n", "-d", tmp_path / "root", tmp_path / "x.sqsh"], check=True
+    )
+    env = dict(
+        line.split("=", 1) for line in (tmp_path / "root/etc/environment").read_text().splitlines()
+    )
+    assert env == oci.image_env(small_image)
+    if os.geteuid() != 0:
+        pytest.skip("starting it as Enroot does needs chroot, and so root")
+    start = [
+        shutil.which("chroot", path="/usr/sbin:/usr/bin"),
+        tmp_path / "root",
+        "/bin/sh",
+        "/etc/rc",
+    ]
+    said = subprocess.check_output([*start, "torchkiln", "verify"], env=env, text=True)
+    assert said == shell("torchkiln verify", image=small_image).stdout
+
+
+def test_the_lmod_module(small_sif, tmp_path):
+    (tmp_path / "torchkiln").mkdir()
+    for variant in ("small", "absent"):
+        shutil.copy(ROOT / "scripts/lmod/torchkiln.lua", tmp_path / f"torchkiln/{variant}.lua")
+    (tmp_path / "torchkiln-small.sif").symlink_to(small_sif)
+    env = {
+        "MODULEPATH": str(tmp_path),
+        "TORCHKILN_SIF_FOLDER": str(tmp_path),
+        "HOME": str(tmp_path),
+    }
+    env |= {"APPTAINER_USERNS": "1"} if os.geteuid() == 0 else {}
+    script = """. /usr/share/lmod/lmod/init/bash
+        module load torchkiln/absent && exit 1
+        module load torchkiln/small && kiln python -c 'import sys; print(sys.prefix)'"""
+    done = subprocess.run(
+        ["bash", "-c", script], env=os.environ | env, capture_output=True, text=True
+    )
+    assert (done.stdout, "does not exist" in done.stderr) == ("/opt/python\n", True), done.stderr
+
+
+@pytest.mark.full
+def test_the_derived_dockerfile_under_the_kubernetes_jobs_restrictions(oci, image, tmp_path):
+    shutil.copy(ROOT / "scripts/docker/Dockerfile", tmp_path)
+    shutil.copy(SCRIPTS / "train.py", tmp_path)
+    (tmp_path / "requirements.txt").write_text("numpy\n")  # is there already, so needs no network
+    tag = "torchkiln-test:trainer"
+    build = [*oci.build_command(), "--network=none", f"--tag={tag}", tmp_path]
+    subprocess.run(["env", "DOCKER_BUILDKIT=1", *build], check=True)
+    pod = yaml.safe_load((ROOT / "scripts/kubernetes/job.yaml").read_text())["spec"]["template"][
+        "spec"
+    ]
+    [container] = pod["containers"]
+    flags = ["--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--network=none"]
+    flags += [f"--user={pod['securityContext']['runAsUser']}", *oci.host_flags()]
+    flags += [f"--tmpfs={mount['mountPath']}:exec,mode=777" for mount in container["volumeMounts"]]
+    try:
+        for command in (container["command"], ["torchkiln", "verify"]):
+            subprocess.run([oci.program, "run", "--rm", *flags, tag, *command], check=True)
+    finally:
+        subprocess.run([oci.program, "rmi", tag])

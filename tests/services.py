@@ -1,0 +1,125 @@
+"""A real registry and a real Slurm cluster, on loopback, for the length of a test run."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager
+
+import yaml
+
+from torchkiln_core.relaunch import free_port
+
+PASSWORD = "not-to-be-logged"
+
+
+def wait_for(condition, what, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still waiting for {what}"
+        time.sleep(0.2)
+    return result
+
+
+@contextmanager
+def daemon(name, *arguments, log, env=None):
+    program = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+    assert program, f"{name} is missing: run scripts/install-test-tools"
+    with log.open("w") as out:
+        process = subprocess.Popen([program, *arguments], stdout=out, stderr=out, env=env)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(10)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def registry(folder, *, login=False):
+    """Yields its host. With `login`, it admits only the user `kiln`."""
+    port = free_port()
+    config = {
+        "version": 0.1,
+        "storage": {"filesystem": {"rootdirectory": str(folder / "data")}},
+        "http": {"addr": f"127.0.0.1:{port}"},
+    }
+    if login:
+        subprocess.run(["htpasswd", "-Bbc", folder / "users", "kiln", PASSWORD], check=True)
+        config["auth"] = {"htpasswd": {"realm": "test", "path": str(folder / "users")}}
+    (folder / "config.yml").write_text(yaml.safe_dump(config))
+    with daemon("docker-registry", "serve", folder / "config.yml", log=folder / "log"):
+        wait_for(lambda: listens(port), "the registry")
+        yield f"127.0.0.1:{port}"
+    shutil.rmtree(folder / "data", ignore_errors=True)
+
+
+SLURM_CONF = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool-%n
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SlurmdParameters=config_overrides
+ReturnToService=2
+KillWait=5
+NodeName=DEFAULT NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
+NodeName=n1 Port={ports[1]}
+NodeName=n2 Port={ports[2]}
+NodeName=dead Port={ports[3]} State=DOWN Reason=unplugged
+PartitionName=live Nodes=n1,n2 Default=YES MaxTime=120
+PartitionName=all Nodes=n1,n2,dead MaxTime=120
+"""
+
+
+@contextmanager
+def slurm(folder):
+    """Two nodes that work and one that is down. Yields the variables that reach the cluster."""
+    folder.chmod(0o755)
+    (folder / "munge.key").write_bytes(os.urandom(128))
+    (folder / "munge.key").chmod(0o600)
+    host, ports = socket.gethostname().split(".")[0], [free_port() for _ in range(4)]
+    (folder / "slurm.conf").write_text(SLURM_CONF.format(folder=folder, host=host, ports=ports))
+    reach = {"SLURM_CONF": str(folder / "slurm.conf")}
+    env = os.environ | reach
+    files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed", "log")]
+
+    def idle():
+        listing = ["sinfo", "-h", "-p", "live", "-o", "%D %T"]
+        return subprocess.run(listing, env=env, capture_output=True, text=True).stdout == "2 idle\n"
+
+    with ExitStack() as stack:
+        munge = ["--foreground", "--force", f"--socket={folder}/munge.socket", *files]
+        stack.enter_context(daemon("munged", *munge, log=folder / "munged.log"))
+        wait_for((folder / "munge.socket").exists, "munge")
+        stack.enter_context(daemon("slurmctld", "-D", log=folder / "slurmctld.log", env=env))
+        wait_for(lambda: listens(ports[0]), f"slurmctld: see {folder}")
+        for node in ("n1", "n2"):
+            stack.enter_context(
+                daemon("slurmd", "-D", "-N", node, log=folder / f"{node}.log", env=env)
+            )
+        wait_for(idle, f"the nodes: see {folder}")
+        try:
+            yield reach
+        finally:
+            subprocess.run(["scancel", "--me"], env=env)
+            wait_for(
+                lambda: not subprocess.check_output(["squeue", "-h"], env=env), "the jobs' end"
+            )

@@ -1,0 +1,80 @@
+import json
+import shlex
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+from support import certificate_like
+
+from torchkiln.fleet import compare, jobs, slurm
+from torchkiln.fleet.record import Entry
+from torchkiln_core.bench.suite import Options
+
+LISTING = """\
+g1|batch|idle|gpu:a100:4(S:0-1)|64|512000
+g1|gpu*|idle|gpu:a100:4(S:0-1)|64|512000
+g2|gpu*|mixed*|gpu:4|64|512000
+c1|cpu|idle~|(null)|32+|128000+
+c2|cpu|drained|(null)|32|128000
+"""
+
+
+def test_sinfos_listing():
+    nodes = slurm.parse_nodes(LISTING)
+    assert nodes["g1"] == slurm.Node("g1", "gpu", "idle", True, 64, 512000)
+    assert [name for name, node in nodes.items() if node.is_down] == ["g2", "c2"]
+    assert not nodes["c1"].has_gpus
+
+
+@given(st.text("ab./|1*\n", max_size=40))
+def test_no_listing_names_a_node_that_is_a_path(text):
+    assert all(
+        "/" not in name and name.strip(".") for name in slurm.parse_nodes(text + "|p|idle||1|1")
+    )
+
+
+@given(st.text(st.characters(exclude_characters="\0", codec="utf-8"), min_size=1))
+def test_any_path_stays_one_word_of_the_batch_script(name):
+    plan = jobs.Plan(Path("/", name + ".sif"), Options(), Path("/out"))
+    words = shlex.split(jobs.script(plan, slurm.parse_nodes(LISTING)["g1"]).partition("\n")[2])
+    assert words[words.index("torchkiln") - 1] == str(plan.image)
+    assert "--require-gpu" in words
+
+
+def test_a_gpu_is_asked_for_unless_the_user_does():
+    node = slurm.parse_nodes(LISTING)["g1"]
+    assert "--gres=gpu:1" in jobs.command(jobs.Plan(Path("x"), Options(), Path("o")), node)
+    own = jobs.command(
+        jobs.Plan(Path("x"), Options(), Path("o"), ["--gpus=4", "--mem-per-gpu=9G"]), node
+    )
+    assert not [word for word in own if word.startswith(("--gres", "--mem="))]
+
+
+def slowed(ratio, gpu="H100"):
+    certificate = json.loads(json.dumps(certificate_like()))
+    certificate["gpus"][0]["name"] = gpu
+    for check in certificate["checks"]:
+        if "compiled_ms" in check["figures"]:
+            check["figures"]["compiled_ms"]["median"] *= ratio
+    return certificate
+
+
+@given(st.lists(st.floats(1, 1.1), min_size=1, max_size=4), st.floats(1.3, 9))
+def test_only_a_node_that_is_slower_than_its_like_is_slow(usual, ratio):
+    found = {f"n{number}": slowed(each) for number, each in enumerate(usual)}
+    found |= {"slow": slowed(ratio), "other-gpu": slowed(5, "T4")}
+    assert list(compare.slow_nodes(found)) == ["slow"]
+
+
+def test_the_table_puts_trouble_first():
+    entries = {
+        "a": Entry("passed", gpu="H100", driver="580"),
+        "b": Entry("passed", gpu="H100", driver="580", slow="runs 1.40x slower than its like"),
+        "c": Entry("timed-out"),
+    }
+    lines = compare.table(entries).splitlines()
+    assert [line.split()[::3][:2] for line in lines[1:4]] == [
+        ["c", "TIMED-OUT"],
+        ["b", "SLOW"],
+        ["a", "passed"],
+    ]

@@ -1,0 +1,81 @@
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT, certificate_like, fixture_certificate, torchkiln
+
+from torchkiln.report.regressions import regressions
+from torchkiln.report.render import render
+from torchkiln.report.summary import summarise
+
+ALL = sorted((ROOT / "certificates").iterdir())
+
+
+def test_the_page_is_self_contained_and_has_every_run_chart_and_scenario(tmp_path):
+    assert torchkiln("report", *ALL, "--out", tmp_path / "r.html").returncode == 0
+    page = (tmp_path / "r.html").read_text()
+    assert not re.search(r"<script|src=|href=|url\(", page)
+    assert all(f"<th>{path.name}</th>" in page for path in ALL)
+    assert page.count('class="chart"') == len(ALL)
+    assert "<th>read-only-home</th>" in page
+
+
+def test_failures_come_first_and_their_text_stays_text(tmp_path):
+    path = fixture_certificate(tmp_path / "c.json", failed="ddp")
+    path.write_text(
+        path.read_text().replace("a fixture's failure", "<script>a</script> | [b](c)\\n# d")
+    )
+    summary = summarise([ALL[0], path])
+    page, text = render(summary, html=True), render(summary, html=False)
+    assert "<script" not in page
+    assert page.index("&lt;script") < page.index("At a glance")
+    assert r"| ddp | \<script\>a\</script\> \| \[b\](c) # d |" in text.partition("### Runs")[0]
+
+
+def with_step(ratio):
+    certificate = certificate_like()
+    [figures] = [check["figures"] for check in certificate["checks"] if check["id"] == "gpt-train"]
+    figures["compiled_ms"] = {"q1": 9.9 * ratio, "median": 10 * ratio, "q3": 10.1 * ratio}
+    return certificate
+
+
+@given(st.floats(0.1, 1.09) | st.floats(1.11, 10))
+def test_a_step_has_regressed_once_it_is_a_tenth_slower_on_the_same_gpu(ratio):
+    new = with_step(ratio)
+    assert [each.check for each in regressions(with_step(1), new)] == ["gpt-train"] * (ratio > 1.1)
+    new["gpus"][0]["name"] = "another"
+    assert regressions(with_step(1), new) == []
+
+
+def test_two_certificates_show_what_regressed(tmp_path):
+    old = fixture_certificate(tmp_path / "old.json")
+    new = fixture_certificate(tmp_path / "new.json", failed="ddp")
+    done = torchkiln("report", old, new, "--format=markdown", "--fail-on-regression")
+    assert (done.returncode, "**ddp**: passed before, fails now" in done.stdout) == (1, True)
+    assert (
+        torchkiln("report", new, old, "--format=markdown", "--fail-on-regression").returncode == 0
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("{", "is not JSON"),
+        ("[]", "is no certificate"),
+        ('{"schema": 2}', "Upgrade torchkiln"),
+        (json.dumps(certificate_like(failed="ddp") | {"passed": True}), "don't bear out"),
+        (json.dumps(certificate_like()).replace('"median"', '"mean"'), "is no certificate"),
+    ],
+    ids=["cut", "list", "later", "edited", "figures"],
+)
+def test_what_is_no_certificate_is_named_and_the_old_page_stays(tmp_path, text, says):
+    (tmp_path / "c.json").write_text(text)
+    (tmp_path / "r.html").write_text("old")
+    done = torchkiln("report", tmp_path / "c.json", "--out", tmp_path / "r.html")
+    assert (done.returncode, says in done.stderr, (tmp_path / "r.html").read_text()) == (
+        2,
+        True,
+        "old",
+    )

@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from torchkiln import run
+from torchkiln.engines import Apptainer, Bind, Oci
+from torchkiln.target import Target
+from torchkiln_core.errors import KilnError
+
+
+def line(engine, **more):
+    target = Target(engine, "image", "x")
+    given = {"gpu": True, "cache": None, "binds": [], "env": [], "engine_options": []} | more
+    return run.invocation_of(target, run.launch_for(target, ["python"], **given)).argv
+
+
+def test_an_ordinary_users_flags_on_each_engine(monkeypatch, tmp_path):
+    for name, value in {"geteuid": 1000, "getegid": 100, "getgroups": [100, 44]}.items():
+        monkeypatch.setattr(os, name, lambda value=value: value)
+    monkeypatch.setenv("SLURM_TMPDIR", str(tmp_path))
+    docker, podman = (set(line(Oci(name, "/nonexistent", "1"))) for name in ("docker", "podman"))
+    assert {"--user=1000:100", "--group-add=44", "--volume=torchkiln-cache:/cache"} <= docker
+    assert {"--userns=keep-id", "--device=nvidia.com/gpu=all", f"--workdir={Path.cwd()}"} <= podman
+    apptainer = line(Apptainer("apptainer", "1"))
+    assert {"--nv", f"--mount=type=bind,source={tmp_path},destination={tmp_path}"} <= set(apptainer)
+    assert "--cleanenv" not in apptainer
+
+
+def test_a_working_folder_never_hides_the_image(monkeypatch):
+    monkeypatch.chdir("/usr/lib")
+    assert "--workdir=/work" in line(Oci("docker", "/nonexistent", "1"))
+
+
+def test_a_variable_given_by_name_stays_off_the_command_line(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "secret")
+    for engine in (Oci("docker", "/nonexistent", "1"), Apptainer("apptainer", "1")):
+        assert "secret" not in " ".join(line(engine, env=["HF_TOKEN"]))
+
+
+def test_binds(tmp_path):
+    (odd := tmp_path / "a:b").mkdir()
+    assert run.parse_bind(str(odd)) == Bind(odd, str(odd), writable=True)
+    assert run.parse_bind(f"{odd}:ro") == Bind(odd, str(odd))
+    assert run.parse_bind(f"{odd}:/data:ro") == Bind(odd, "/data")
+    for bad in (f"{tmp_path}/missing:/data", f"{tmp_path}:data", ""):
+        with pytest.raises(KilnError, match="SOURCE"):
+            run.parse_bind(bad)
