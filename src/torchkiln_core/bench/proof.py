@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import cProfile
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable
+from unittest import mock
 
 from .declare import INDUCTOR_KERNELS, Case, Failed
 
@@ -31,11 +36,32 @@ def _seen_on_gpu(step: Callable[[], Any]) -> tuple[list[str], list[str]]:
     return kernels, [event.name for event in events if event.device_type != device]
 
 
+@contextmanager
+def _noting_ctypes_kernels(names: list[str]) -> Iterator[None]:
+    """torch 2.2 calls its C++ kernels through ctypes, which no profiler sees."""
+
+    def noted(kernel: Any, *arguments: Any) -> Any:
+        names.append(f"kernel.{kernel.__name__}")
+        return kernel(*arguments)
+
+    graphs = [
+        m for name, m in list(sys.modules.items()) if name.startswith("torch._inductor.codecache.")
+    ]
+    with ExitStack() as stack:
+        for graph in graphs:
+            for name, value in list(vars(graph).items()):
+                if name.startswith("cpp_") and hasattr(value, "argtypes"):
+                    stack.enter_context(mock.patch.object(graph, name, partial(noted, value)))
+        yield
+
+
 def _seen_on_cpu(step: Callable[[], Any]) -> list[str]:
     """The functions that were called, native ones too, once for each call."""
+    names: list[str] = []
     profiler = cProfile.Profile()
-    profiler.runcall(step)
-    return [str(entry.code) for entry in profiler.getstats() for _ in range(entry.callcount)]
+    with _noting_ctypes_kernels(names):
+        profiler.runcall(step)
+    return names + [str(e.code) for e in profiler.getstats() for _ in range(e.callcount)]
 
 
 def count_launches(case: Case, device: str, step: Callable[[], Any]) -> int:

@@ -94,6 +94,10 @@ def _inductors_files(module: Any) -> None:
         result = original(content, *args, **kwargs)
         if integrity.is_cut_short(result[1], content):
             module.write_atomic(result[1], content)
+        # Up to torch 2.3 the library is built right after this, in place and under this lock.
+        if result[1].endswith(".cpp") and not hasattr(module, "_worker_compile_cpp"):
+            with _locked(os.path.join(module.get_lock_dir(), f"{result[0]}.lock")):
+                integrity.discard_if_damaged(result[1].removesuffix("cpp") + "so")
         return result
 
     @_wrap(module, "_worker_compile_cpp")

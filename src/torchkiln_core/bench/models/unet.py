@@ -39,4 +39,6 @@ class UNet(nn.Module):
         for grow, up in zip(self.grow, self.up):
             x = up(torch.cat([grow(x), skips.pop()], dim=1))
         logits = self.head(x)
-        return functional.cross_entropy(logits, labels), logits.detach()
+        # By pixel: on the CPU, torch 2.2 can't compile the backward pass of the 2-D loss.
+        loss = functional.cross_entropy(logits.movedim(1, -1).flatten(0, 2), labels.flatten())
+        return loss, logits.detach()
