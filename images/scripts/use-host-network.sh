@@ -19,7 +19,7 @@ host_apt() {
     if [[ $DEBIAN_SOURCES == *" $suite main"* ]]; then
         echo "$DEBIAN_SOURCES" > "$sources/host.list"
     else
-        find /etc/apt -name '*.list' -o -name '*.sources' | xargs -r cp -t "$sources"
+        find /etc/apt \( -name '*.list' -o -name '*.sources' \) -exec cp -t "$sources" {} +
     fi
     sed -i -E "s/^(deb |Components:).* main\b.*/& ${AREAS:-}/" "$sources"/*
     apt-get "${options[@]}" -o Dir::Etc::SourceList=- -o "Dir::Etc::SourceParts=$sources" "$@" ||
