@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from torchkiln import __version__, paths
-from torchkiln.commands import certificates, images, registry, variants
+from torchkiln.commands import certificates, diagnosis, images, registry, variants
 from torchkiln_core.errors import run_command
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -36,6 +36,9 @@ for command in (
     *(certificates.certify, certificates.report, registry.publish, registry.verify),
 ):
     app.command()(command)
+app.command(context_settings=diagnosis.PASS_THROUGH)(diagnosis.doctor)
+app.command(context_settings=diagnosis.PASS_THROUGH)(diagnosis.explain)
+app.command()(diagnosis.zipapp)
 
 
 def _run_app() -> int:

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NoReturn
 
-from . import __version__, manifest
+from . import __version__, anywhere, manifest
 from .errors import CHECK_FAILED, run_command
 from .verify import verify
 
@@ -64,6 +64,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="torchkiln", description=__doc__)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    anywhere.add_commands(commands)
 
     suite = argparse.ArgumentParser(add_help=False)
     suite.add_argument("--quick", action="store_true", help="the toolchain and two workloads")

@@ -102,6 +102,14 @@ def find(env: Mapping[str, str], *, keep: bool) -> Driver | None:
     return None
 
 
+def impostor(env: Mapping[str, str]) -> tuple[str, str] | None:
+    """The libcuda that LD_LIBRARY_PATH puts first, if it is no driver; and what is wrong."""
+    for path in list(_in_folders(env.get("LD_LIBRARY_PATH", "").split(":")))[:1]:
+        if isinstance(result := _load(path, keep=False), str):
+            return path, result
+    return None
+
+
 def gpus_hidden(env: Mapping[str, str]) -> bool:
     return env.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1", "NoDevFiles")
 

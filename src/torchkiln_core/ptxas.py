@@ -17,6 +17,11 @@ class Ptxas(NamedTuple):
     targets: Sequence[str]  # such as sm_90a
 
 
+class Fault(NamedTuple):
+    kind: str
+    text: str
+
+
 def examine(path: str) -> Ptxas | None:
     try:
         version, usage = (
@@ -48,6 +53,12 @@ def target(gpu: int) -> str:
     return f"sm_{gpu}a" if gpu >= 90 else f"sm_{gpu}"
 
 
+def ptx_version(cuda: Version) -> Version:
+    """Of the PTX language that this release reads, from CUDA 11 on."""
+    major, minor = cuda
+    return major - 4, minor - 1 if major == 12 and minor >= 6 else minor
+
+
 def newest_accepted(triton: Version) -> Version:
     """Triton maps a CUDA release to a PTX version, and gets later ones wrong or raises."""
     for last_triton, cuda in (((3, 1), (12, 5)), ((3, 2), (12, 6)), ((3, 4), (12, 99))):
@@ -56,17 +67,35 @@ def newest_accepted(triton: Version) -> Version:
     return (99, 0)
 
 
-def objection(ptxas: Ptxas, gpu: int, driver: Version | None, triton: Version) -> str | None:
-    release = "{}.{}".format(*ptxas.version)
+def _fault(ptxas: Ptxas, gpu: int, driver: Version | None, triton: Version) -> Fault | None:
+    it = "is CUDA {}.{}".format(*ptxas.version)
     if ptxas.version < (11, 4):
-        return f"is CUDA {release}, and Triton needs 11.4 or later"
+        return Fault("ptxas-missing-or-unusable", f"{it}, and Triton needs 11.4 or later")
     if ptxas.version > newest_accepted(triton):
-        return "is CUDA {}, too new for Triton {}.{}".format(release, *triton)
+        return Fault("ptxas-too-new-for-triton", "{}, too new for Triton {}.{}".format(it, *triton))
     if driver and ptxas.version[0] > driver[0]:
-        return f"is CUDA {release}, whose code a CUDA {driver[0]} driver can't load"
+        text = f"{it}, whose code a CUDA {driver[0]} driver can't load"
+        return Fault("ptxas-newer-than-driver", text)
     if target(gpu) not in ptxas.targets:
-        return f"is CUDA {release}, which does not know {target(gpu)}"
+        return Fault("ptxas-too-old-for-gpu", f"{it}, which does not know {target(gpu)}")
     return None
+
+
+def objection(ptxas: Ptxas, gpu: int, driver: Version | None, triton: Version) -> str | None:
+    fault = _fault(ptxas, gpu, driver, triton)
+    return fault.text if fault else None
+
+
+def fault_among(
+    ptxas: Ptxas,
+    present: Sequence[int],
+    possible: Sequence[int],
+    driver: Version | None,
+    triton: Version,
+) -> Fault | None:
+    """It must serve each GPU that is present. With none to go by, any possible one is enough."""
+    faults = [_fault(ptxas, gpu, driver, triton) for gpu in present or possible]
+    return next(filter(None, faults), None) if present or all(faults) else None
 
 
 def choose(

@@ -51,8 +51,14 @@ def limits_in(folders: list[str], cpus: int, memory: int) -> tuple[int, int]:
     return cpus, memory
 
 
+def _unlimited() -> tuple[int, int]:
+    return len(os.sched_getaffinity(0)), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def usable() -> tuple[int, int]:
     """CPUs, and bytes of memory."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    folders = cgroup_folders(_read("/proc/self/cgroup"), read_mounts())
-    return limits_in(folders, len(os.sched_getaffinity(0)), memory)
+    return limits_in(cgroup_folders(_read("/proc/self/cgroup"), read_mounts()), *_unlimited())
+
+
+def is_limited() -> bool:
+    return usable() != _unlimited()

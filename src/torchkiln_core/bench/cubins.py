@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from .. import layout, ptxas, stack
+from ..inquiry import ptxas_for
 from ..relaunch import python_calling
 from .declare import Failed
 
@@ -46,7 +47,7 @@ def main() -> None:
 
     used = {}
     for gpu in sys.argv[1:]:
-        cubin, used[f"sm_{gpu}"] = triton_steps.assemble(int(gpu))
+        cubin, used[f"sm_{gpu}"] = triton_steps.assemble(int(gpu)), ptxas_for(int(gpu))
         if not cubin.startswith(b"\x7fELF") or f"sm_{gpu}".encode() not in cubin:
             sys.exit(f"ptxas ({used[f'sm_{gpu}']}) made no cubin for sm_{gpu}")
     print(json.dumps(used))

@@ -7,21 +7,17 @@ import json
 import os
 import platform
 import re
-import shutil
 import subprocess
 import warnings
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from .. import layout, resources
+from .. import layout, probes, resources
 
 
 def cuda_tool(name: str) -> str:
-    """Where torch's extension builder would look."""
-    on_path = os.path.dirname(os.path.dirname(shutil.which("nvcc") or ""))
-    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or on_path
-    return os.path.join(home or layout.CUDA_HOME, "bin", name)
+    return os.path.join(probes.cuda_home(os.environ), "bin", name)
 
 
 def _printed(pattern: str, *command: str) -> str | None:

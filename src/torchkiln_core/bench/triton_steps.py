@@ -23,7 +23,7 @@ def _module(name: str) -> Any:
     return importlib.import_module(f"triton.{name}")
 
 
-def _assemble_before_3(capability: int) -> tuple[bytes, str]:
+def _assemble_before_3(capability: int) -> bytes:
     # It would go on to build and load a launcher, which needs a driver.
     with mock.patch.multiple(
         _module("compiler.compiler"),
@@ -32,24 +32,17 @@ def _assemble_before_3(capability: int) -> tuple[bytes, str]:
     ):
         types = dict(enumerate(_TYPES.values()))
         asm = triton.compile(swiglu_kernel, signature=types, constants={4: 1024}, cc=capability)
-    finder = _module("common.backend" if VERSION >= (2, 2) else "compiler.compiler")
-    return asm["cubin"], finder.path_to_ptxas()[0]
+    return bytes(asm["cubin"])
 
 
-def assemble(capability: int) -> tuple[bytes, str]:
-    """A cubin for this architecture, and the ptxas that Triton chose for it."""
+def assemble(capability: int) -> bytes:
+    """A cubin for this architecture."""
     if VERSION < (3, 0):
         return _assemble_before_3(capability)
     types = _TYPES | ({"BLOCK": "constexpr"} if VERSION >= (3, 3) else {})
     source = triton.compiler.ASTSource(swiglu_kernel, types, {"BLOCK": 1024})
     target = _module("backends.compiler").GPUTarget("cuda", capability, 32)
-    cubin = triton.compile(source, target=target).asm["cubin"]
-    backend = _module("backends.nvidia.compiler")
-    if VERSION < (3, 3):
-        return cubin, backend._path_to_binary("ptxas")[0]
-    has_one = VERSION in ((3, 4), (3, 5))
-    found = backend.get_ptxas() if has_one else backend.get_ptxas(capability)
-    return cubin, getattr(found, "path", None) or found[0]
+    return bytes(triton.compile(source, target=target).asm["cubin"])
 
 
 def _link_helper(folder: str, libcuda: str) -> None:

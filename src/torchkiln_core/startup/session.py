@@ -10,19 +10,19 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import zlib
 from collections.abc import MutableMapping, Sequence
 from functools import cached_property
 from typing import Callable, NamedTuple
 
-from .. import driver, folders, stack
+from .. import driver, folders, probes, stack
 from ..cache import place
 from ..folders import Folder
 from ..mounts import Mount, read_mounts
 
 # Checksums of what an ancestor process set, said and found to work.
 STATE = "TORCHKILN_STATE"
-PROBE_SECONDS = 60
 NETWORK_RISK = "nodes that share it can fail with stale file handles; a local disk is safer"
 
 
@@ -70,35 +70,19 @@ class Session:
         try:
             problem = find_problem()
         except subprocess.TimeoutExpired:  # a cold network file system, perhaps: no proof
-            self.warn(f"{subject[0]} took over {PROBE_SECONDS} s to try, and stays untried")
+            self.warn(f"{subject[0]} took over {probes.SECONDS} s to try, and stays untried")
             problem = None
         if problem is None:
             self.remember(*fact)
         return problem
 
     def run(self, command: Sequence[str], **env: str) -> tuple[bool, str]:
-        """Whether a program succeeded, and its output or its most telling complaint."""
-        try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                env={**self.env, **env},
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=PROBE_SECONDS,
-            )
-        except OSError as error:
-            return False, str(error.strerror)
-        if done.returncode == 0:
-            return True, done.stdout
-        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
-        telling = [
-            line
-            for line in lines
-            if "error" in line.lower() and not line.startswith((" ", "torchkiln: "))
-        ]
-        return False, (telling or lines)[0].strip()[:200]
+        """Whether a program succeeded, and its most telling line."""
+        said = probes.run(command, {**self.env, **env})
+        return said.ok, said.gist
+
+    def scratch(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(dir=self.env.get("TMPDIR") if self.act else None)
 
     # Acting.
 
@@ -170,6 +154,10 @@ class Session:
         return (
             bool(self.driver) and (wsl or driver.has_device()) and not driver.gpus_hidden(self.env)
         )
+
+    @cached_property
+    def gpus(self) -> list[int]:
+        return driver.architectures() if self.has_gpu else []
 
     def which(self, program: str) -> str | None:
         return shutil.which(program, path=self.env.get("PATH", os.defpath))

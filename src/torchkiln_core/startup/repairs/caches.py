@@ -21,11 +21,12 @@ VARIABLES = {
     "VLLM_CACHE_ROOT": "vllm",
     "FLASHINFER_WORKSPACE_BASE": "flashinfer",
 }
+PRECOMPILE = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
 LONGEST_TMPDIR = 70  # multiprocessing adds 32 bytes, and a socket's path may have 107
 TEMPORARY_ROOM = 256 * MB  # nvcc's and gcc's intermediate files
 
 
-def _flag_to_add() -> str:
+def flag_to_add() -> str:
     if os.path.isdir("/.singularity.d"):
         return "Add `--bind DIR:/cache` to apptainer, with DIR on the node's own disk"
     return (
@@ -98,15 +99,15 @@ def place_caches(session: Session) -> None:
     if private is None or live is None:
         if any(folders.write_problem(session.env.get(name) or "/") for name in list(VARIABLES)[:2]):
             session.warn(
-                f"there is no local folder to write, so nothing can be compiled. {_flag_to_add()}"
+                f"there is no local folder to write, so nothing can be compiled. {flag_to_add()}"
             )
         return
     if private.free < TEMPORARY_ROOM:
         session.warn(
-            f"the cache, {private.path}, has only {private.free // MB} MB free. {_flag_to_add()}"
+            f"the cache, {private.path}, has only {private.free // MB} MB free. {flag_to_add()}"
         )
-        if session.users("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS") is None:
-            session.default("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0", "one takes 120 MB")
+        if session.users(PRECOMPILE) is None:
+            session.default(PRECOMPILE, "0", "one takes 120 MB")
     if not private.path.endswith(f"-{os.geteuid()}"):
         session.warn(
             f"{private.path.rpartition('.')[0]} is not private to this user; the cache is "

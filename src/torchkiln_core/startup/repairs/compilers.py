@@ -6,49 +6,34 @@ import _ctypes
 import ctypes
 import os
 import sysconfig
-import tempfile
 from functools import partial
 
-from ... import layout
+from ... import layout, probes
+from ...compat import release
 from ..session import Session
 
 OUR_FOLDERS = (f"{layout.PYTHON}/bin", f"{layout.CUDA_HOME}/bin", "/usr/bin", "/sbin")
-_C = '#include <Python.h>\n#include <stdlib.h>\nint probe(void) { return atoi("0"); }\n'
-_CXX = """
-#include <omp.h>
-#include <string_view>
-#if !defined(__clang__) && __GNUC__ < 9
-#error torch needs GCC 9 or later
-#endif
-#include <string>
-std::string probe(std::string_view text) { return std::string(text); }
-"""
-_LANGUAGES = {
-    "c": (_C, ("-O3", "-Wno-psabi")),  # Triton's flags
-    "cpp": (_CXX, ("-std=c++17", "-fopenmp")),
-}
-# In this order, since compilers use the first two. Each has a folder under layout.FIRST.
+# In this order, since each compiler uses those before it. Each has a folder under layout.FIRST.
 TOOLS = {
-    **dict.fromkeys(("as", "ld", "ninja", "openssl", "nvcc"), ""),
+    **dict.fromkeys(("as", "ld", "ninja", "openssl"), ""),
     "gcc": "c",
     "cc": "c",
     "g++": "cpp",
     "c++": "cpp",
+    "nvcc": "",
 }
 
 
 def _build_problem(session: Session, compiler: str, language: str) -> str | None:
-    source, flags = _LANGUAGES[language]
-    with tempfile.TemporaryDirectory(
-        dir=session.env.get("TMPDIR") if session.act else None
-    ) as folder:
-        with open(f"{folder}/probe.{language}", "w") as file:
-            file.write(source)
-        include = sysconfig.get_paths()["include"]
-        command = [compiler, file.name, *flags, "-shared", "-fPIC", f"-I{include}"]
-        ok, said = session.run([*command, "-o", f"{folder}/probe.so"])
-        if not ok:
-            return f"can't compile ({said.replace(folder + '/', '')})"
+    with session.scratch() as folder:
+        if language == "c":
+            include = f"-I{sysconfig.get_paths()['include']}"
+            said = probes.build_c(compiler, folder, session.env, include)
+        else:
+            torch = release(session.stack.versions["torch"])
+            said = probes.build_cxx(compiler, folder, session.env, torch)
+        if not said.ok:
+            return f"can't compile ({said.gist})"
         try:
             if language == "c":  # C++ would pull in an OpenMP library before torch's own
                 _ctypes.dlclose(ctypes.CDLL(f"{folder}/probe.so")._handle)
@@ -82,14 +67,20 @@ def _tool_problem(session: Session, name: str, path: str) -> str | None:
 
 
 def nvcc_problem(session: Session, path: str) -> str | None:
-    ok, said = session.run([path, "--version"])
-    if not ok:
-        return f"has no nvcc that runs ({said})"
-    release = said.partition("release ")[2].partition(",")[0]
-    if session.stack_is_ours and release.split(".")[0] != session.stack.cuda.split(".")[0]:
-        return f"is CUDA {release or 'of no known release'}, and torch's is {session.stack.cuda}"
-    if session.stack_is_ours and release != session.stack.cuda:
-        session.warn(f"{path} is CUDA {release}, and torch's is {session.stack.cuda}")
+    said, ours = probes.nvcc_release(path, session.env), session.stack.cuda
+    if not said.ok:
+        return f"has no nvcc that runs ({said.gist})"
+    if not session.stack_is_ours or said.text == ours:
+        return None
+    if release(said.text)[0] != release(ours)[0]:
+        return f"is CUDA {said.text}, and torch's is {ours}"
+    # An earlier release of the same major may know neither the GPU nor our gcc.
+    listed = probes.listed_gpus(session.users("TORCH_CUDA_ARCH_LIST") or "")
+    gpu = max(listed or session.gpus or session.stack.architectures)
+    with session.scratch() as folder:
+        if not (built := probes.build_cuda(path, folder, session.env, gpu)).ok:
+            return f"is CUDA {said.text}, and can't build for sm_{gpu} ({built.gist})"
+    session.warn(f"{path} is CUDA {said.text}, and torch's is {ours}")
     return None
 
 

@@ -6,24 +6,12 @@ import contextlib
 import os
 from functools import partial
 
-from ... import compat, driver, elf, layout, ptxas
+from ... import compat, driver, layout, probes, ptxas
 from ..session import Session, token
 from .compilers import nvcc_problem
 
 # What libcuda and torch open by name, from the driver's folder.
 _COMPANIONS = ("libnvidia-ml.so.1", "libnvidia-ptxjitcompiler.so.1")
-
-
-def _link_problem(folder: str) -> str | None:
-    paths = [
-        path
-        for name in ("libcuda.so", driver.LIBCUDA)
-        if os.path.exists(path := f"{folder}/{name}")
-    ]
-    if not paths:
-        return "holds no libcuda"
-    bad = [path for path in paths if not elf.mentions(path, "cuModuleGetFunction")]
-    return f"holds a {os.path.basename(bad[0])} that is not the driver's" if bad else None
 
 
 def _folder_of_one(session: Session, library: str) -> str:
@@ -55,7 +43,7 @@ def find_libcuda(session: Session) -> None:
     # Triton only links against this; the loader finds the real one. So it needs no ldconfig, and
     # no unversioned name from the host.
     why = "a libcuda to link against, whatever the host provides"
-    session.settle("TRITON_LIBCUDA_PATH", layout.LINK_LIBCUDA, why, _link_problem)
+    session.settle("TRITON_LIBCUDA_PATH", layout.LINK_LIBCUDA, why, probes.link_problem)
     if found and session.stack_is_ours and found.cuda[0] < compat.release(session.stack.cuda)[0]:
         session.warn(
             f"this driver supports CUDA {compat.dotted(found.cuda)}, and this image's torch needs "
@@ -81,7 +69,7 @@ def check_cuda_home(session: Session) -> None:
 
 
 def _present(session: Session, served: range) -> list[int]:
-    return [gpu for gpu in (driver.architectures() if session.has_gpu else []) if gpu in served]
+    return [gpu for gpu in session.gpus if gpu in served]
 
 
 def _ptxas_problem(session: Session, served: range, claimed: list[int], path: str) -> str | None:
@@ -90,9 +78,8 @@ def _ptxas_problem(session: Session, served: range, claimed: list[int], path: st
             return "is not a ptxas that runs"
         cuda = session.driver.cuda if session.driver else None
         gpus = _present(session, served)
-        problems = [ptxas.objection(theirs, g, cuda, session.stack.triton) for g in gpus or claimed]
-        # With no GPU to go by, it is enough that it works for one of them.
-        return next(filter(None, problems), None) if gpus or all(problems) else None
+        fault = ptxas.fault_among(theirs, gpus, claimed, cuda, session.stack.triton)
+        return fault.text if fault else None
 
     return session.probe([path, str(served)], attempt)
 
@@ -127,8 +114,7 @@ def check_gpus(session: Session) -> None:
         return  # find_libcuda has said so
 
     def attempt() -> str | None:
-        gpus = driver.architectures()
-        for gpu in gpus:
+        for gpu in session.gpus:
             if not ptxas.choose(stack.assemblers, [gpu], found.cuda, stack.triton):
                 reason = ptxas.objection(stack.assemblers[0], gpu, found.cuda, stack.triton)
                 advice = compat.advice([gpu], found.cuda)

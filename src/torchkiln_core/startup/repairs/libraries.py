@@ -10,31 +10,15 @@ import glob
 import os
 import sys
 
-from ... import elf, layout
+from ... import elf, layout, probes
 from .. import foreign_entries
 from ..session import Session
 
 LIBSTDCXX = "libstdc++.so.6"
 NCCL = "libnccl.so.2"
 # Parts that a library opens later, by name, and that work only with their own release.
-_OPENED_LATER = ("libcudnn_", "libnvrtc-builtins")
+OPENED_LATER = ("libcudnn_", "libnvrtc-builtins")
 _LOAD_THE_STACK = "import torch, triton"
-
-
-def _shadows(session: Session, folders: list[str]) -> dict[str, str]:
-    """For each of our libraries, the first other build of it in these folders."""
-    ours = session.stack.libraries
-    first: dict[str, str] = {}
-    for folder in filter(os.path.isdir, folders):
-        with contextlib.suppress(OSError):
-            for name in ours.keys() & os.listdir(folder):
-                if os.path.exists(path := os.path.join(folder, name)):
-                    first.setdefault(name, path)
-    return {
-        name: first[name]
-        for name in ours
-        if name in first and os.path.getsize(first[name]) != os.path.getsize(ours[name])
-    }
 
 
 def _search_path(session: Session) -> list[str]:
@@ -42,7 +26,7 @@ def _search_path(session: Session) -> list[str]:
 
 
 def prefer_our_libstdcxx(session: Session) -> None:
-    theirs = _shadows(session, _search_path(session)).get(LIBSTDCXX)
+    theirs = probes.other_builds(session.stack.libraries, _search_path(session)).get(LIBSTDCXX)
     needed = session.stack.newest_glibcxx
     if theirs and not elf.mentions(theirs, needed):
         session.preload(session.stack.libraries[LIBSTDCXX])
@@ -64,7 +48,7 @@ def prefer_our_cuda(session: Session) -> None:
     wheels = [
         path for e in foreign_entries() for path in glob.glob(f"{glob.escape(e)}/nvidia/*/lib")
     ]
-    shadows = _shadows(session, [*_search_path(session), *wheels])
+    shadows = probes.other_builds(session.stack.libraries, [*_search_path(session), *wheels])
     shadows.pop(LIBSTDCXX, None)
     if not shadows or not session.stack_is_ours:
         return
@@ -79,7 +63,7 @@ def prefer_our_cuda(session: Session) -> None:
         ok, said = session.run([sys.executable, "-c", _LOAD_THE_STACK], TORCHKILN_SKIP=skip)
         return None if ok else said
 
-    if parts := [name for name in shadows if name.startswith(_OPENED_LATER)]:
+    if parts := [name for name in shadows if name.startswith(OPENED_LATER)]:
         take_ours(parts, f"{shadows[parts[0]]} is part of another release")
     rest = {name: path for name, path in shadows.items() if name not in parts}
     if rest and (problem := session.probe(sorted(rest.values()), attempt)):

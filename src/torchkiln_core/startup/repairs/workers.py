@@ -34,14 +34,19 @@ def pool_size(cpus: int, memory: int, each: int, most: int) -> int:
     return max(1, min(cpus, most, memory // 2 // each))
 
 
-def _judge(value: str) -> str | None:
+def judge(value: str) -> str | None:
     return None if re.fullmatch(r"\s*[0-9]+\s*", value) else "is not a number"
 
 
-def size_workers(session: Session) -> None:
+def share(env: Mapping[str, str]) -> tuple[int, int, str]:
+    """This rank's CPUs and memory, and what they are a share of."""
     usable, memory = resources.usable()
-    ranks, maybe_pinned = local_ranks(session.env)
+    ranks, maybe_pinned = local_ranks(env)
     cpus = cpu_share(usable, len(os.sched_getaffinity(0)), os.cpu_count() or 1, ranks, maybe_pinned)
-    why = f"{usable} CPUs and {memory / GB:.0f} GB for {ranks} rank(s)"
+    return cpus, memory // ranks, f"{usable} CPUs and {memory / GB:.0f} GB for {ranks} rank(s)"
+
+
+def size_workers(session: Session) -> None:
+    cpus, memory, why = share(session.env)
     for name, each, most in POOLS:
-        session.settle(name, str(pool_size(cpus, memory // ranks, each, most)), why, _judge)
+        session.settle(name, str(pool_size(cpus, memory, each, most)), why, judge)

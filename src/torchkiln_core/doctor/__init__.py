@@ -1,0 +1,1 @@
+"""`torchkiln doctor`: try each link that torch.compile needs, in any environment."""

@@ -1,0 +1,152 @@
+"""Each folder that this torch, Triton and DeepSpeed would write."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ... import folders
+from ...cache import place
+from ...folders import MB, Folder
+from ...mounts import read_mounts
+from ...startup.repairs.caches import PRECOMPILE, TEMPORARY_ROOM, VARIABLES, flag_to_add
+from ..finding import Edit, Finding, Held, Reports
+from ..subject import Subject
+
+_UNDER_HOME = ("triton-dump-dir-ignores-cache-dir", "deepspeed-autotune-cache", "home-unwritable")
+
+
+class Use(NamedTuple):
+    what: str
+    variable: str  # that moves it
+    path: str
+    fatal: bool = True
+    kind: str | None = None  # if it has one of its own
+    room: int = place.LEAST
+
+
+def _home(subject: Subject) -> str:
+    return subject.given.get("HOME", os.path.expanduser("~")).rstrip("/")
+
+
+def _temporary(subject: Subject) -> str | None:
+    """As Python's tempfile, short of its last resort, the working folder."""
+    named = [subject.given.get(name, "") for name in ("TMPDIR", "TEMP", "TMP")]
+    usual = filter(os.path.isdir, [*named, "/tmp", "/var/tmp", "/usr/tmp"])
+    return next((path for path in usual if not folders.write_problem(path)), None)
+
+
+def uses(subject: Subject) -> Iterator[Use]:
+    env, home, triton = subject.given, _home(subject), subject.release_of("triton")
+    tmp, default = _temporary(subject), f"torchinductor_{subject.facts['user']}"
+    inductor = env.get("TORCHINDUCTOR_CACHE_DIR") or (tmp and f"{tmp}/{default}")
+    if triton and (2, 2) <= triton < (3, 0):
+        kind = "triton-dump-dir-ignores-cache-dir"
+        yield Use("Triton's dump folder", "HOME", f"{home}/.triton/dump", kind=kind)
+    own = env.get("TRITON_CACHE_DIR")
+    if subject.package("deepspeed") and not own:
+        table, kind = f"{home}/.triton/autotune", "deepspeed-autotune-cache"
+        yield Use("DeepSpeed's autotune table", "TRITON_CACHE_DIR", table, kind=kind)
+    if triton:
+        parent = (triton >= (3, 2) and env.get("TRITON_HOME")) or home
+        yield Use("Triton's cache", "TRITON_CACHE_DIR", own or f"{parent}/.triton/cache")
+    if tmp:  # Inductor's precompiled header goes there, whatever its cache variable says
+        header = subject.torch >= (2, 8) and env.get(PRECOMPILE) != "0"
+        room = TEMPORARY_ROOM if header else place.LEAST
+        yield Use(
+            "the temporary folder", "TMPDIR", f"{tmp}/{default}" if header else tmp, room=room
+        )
+    if inductor:
+        yield Use("Inductor's cache", "TORCHINDUCTOR_CACHE_DIR", inductor)
+    cache = env.get("XDG_CACHE_HOME") or f"{home}/.cache"
+    extensions = env.get("TORCH_EXTENSIONS_DIR") or f"{cache}/torch_extensions"
+    yield Use("the extensions' folder", "TORCH_EXTENSIONS_DIR", extensions, fatal=False)
+
+
+def judge(use: Use, folder: Folder, *, in_closed_home: bool) -> tuple[str, str] | None:
+    """The kind of what is wrong with a folder, and the problem in words."""
+    problem = folder.problem or (folder.free < use.room and f"has only {folder.free // MB} MB free")
+    if not problem:
+        shared = (use.kind if use.variable != "HOME" else None) or "shared-fs-cache-race"
+        risky = folder.is_network and use.variable not in ("HOME", "TMPDIR")
+        return (shared, f"is on {folder.kind}") if risky else None
+    if "noexec" in problem:
+        return None if use.kind else ("cache-dir-noexec", problem)
+    if not folder.problem or "space" in problem or "quota" in problem:
+        small_tmp = use.variable == "TMPDIR" and folder.free >= place.LEAST
+        return "apptainer-64mb-tmpfs" if small_tmp else "quota-full", problem
+    if use.kind or in_closed_home:
+        return use.kind or "home-unwritable", problem
+    return "cache-owned-by-other-user" if "denied" in problem else "cache-read-only", problem
+
+
+def spare_folder(subject: Subject) -> Folder | None:
+    mounts = read_mounts()
+    return place.choose(place.examine_root(r, mounts) for r in place.default_roots(subject.given))
+
+
+def making(subject: Subject, part: str) -> tuple[str, tuple[str, ...]] | None:
+    """A folder of this user's own for a fix to name, and the line that makes it."""
+    if not (spare := spare_folder(subject)):
+        return None
+    stack = "torch{torch}-python{python}".format(**subject.versions)
+    path = f"{spare.path}/{part}" if part in ("tmp", "home") else f"{spare.path}/{stack}/{part}"
+    return path, (f"(umask 077 && mkdir -p {shlex.quote(path)})",)
+
+
+def _moved(subject: Subject, finding: Finding, variable: str) -> Finding:
+    part = {"HOME": "home", "TMPDIR": "tmp", **VARIABLES}[variable]
+    if not (made := making(subject, part)):
+        return finding._replace(advice=f"There is no local folder to write. {flag_to_add()}.")
+    edits = [Edit("set", variable, made[0])]
+    if variable == "HOME":  # what was found under the old one must still be
+        kept = {"PYTHONUSERBASE": ".local", "HF_HOME": ".cache/huggingface"}
+        paths = {
+            n: f"{_home(subject)}/{below}" for n, below in kept.items() if n not in subject.env
+        }
+        edits += [Edit("set", name, path) for name, path in paths.items() if os.path.isdir(path)]
+    return finding._replace(edits=tuple(edits), prepare=made[1])
+
+
+def _in_an_image(subject: Subject) -> Reports:
+    """The repairs pass over what can't be used, so only the best place counts."""
+    if not (spare := spare_folder(subject)):
+        advice = f"{flag_to_add()}."
+        yield Finding("cache-read-only", "no local folder can be written", advice=advice)
+    elif spare.free < TEMPORARY_ROOM:
+        evidence = f"the roomiest local folder, {spare.path}, has {spare.free // MB} MB free"
+        yield Finding("apptainer-64mb-tmpfs", evidence, advice=f"{flag_to_add()}.", fatal=False)
+    yield Held("the start-up repairs find a place for every cache")
+
+
+def check(subject: Subject) -> Reports:
+    if all(map(subject.is_repaired, ("home", "tmpdir", "cache"))):
+        yield from _in_an_image(subject)
+        return
+    named = subject.given.get("TMPDIR")
+    mounts, home = read_mounts(), _home(subject)
+    closed = folders.write_problem(home or "/") or ""
+    found = []
+    if not _temporary(subject):
+        problem = folders.write_problem("/tmp") or "does not exist"
+        kind = "quota-full" if "space" in problem else "tmpdir-missing-or-unbound"
+        found.append((Finding(kind, f"/tmp {problem}"), "TMPDIR"))
+    elif named and named != _temporary(subject):  # Python and gcc pass over it; nvcc does not
+        problem = (os.path.isdir(named) and folders.write_problem(named)) or "does not exist"
+        finding = Finding("tmpdir-missing-or-unbound", f"TMPDIR={named} {problem}", fatal=False)
+        found.append((finding, "TMPDIR"))
+    for use in uses(subject):
+        in_home = os.path.abspath(use.path).startswith(f"{home}/" if home else "/.")
+        folder = folders.examine(use.path, mounts)
+        if verdict := judge(use, folder, in_closed_home=in_home and bool(closed)):
+            fatal = use.fatal and not verdict[1].startswith("is on ")
+            evidence = f"{use.what}, {use.path}, {verdict[1]}"
+            found.append((Finding(verdict[0], evidence, fatal=fatal), use.variable))
+    # The folders under a closed home are one fault, named after the first.
+    root = next((each.id for each, _ in found if closed and each.id in _UNDER_HOME), None)
+    for finding, variable in found:
+        named_so = finding._replace(id=root) if root and finding.id in _UNDER_HOME else finding
+        yield _moved(subject, named_so, variable)
+    yield Held("each can be written and run from, and has room")

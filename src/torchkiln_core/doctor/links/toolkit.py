@@ -1,0 +1,173 @@
+"""The ptxas that Triton takes; and nvcc and ninja, which only extensions need."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ... import probes, ptxas
+from ...compat import dotted, release
+from ...explain.match import in_text
+from ..finding import Edit, Finding, Held, Reports, Skipped
+from ..subject import Subject, last_error
+from .compilers import others_on_this_machine
+
+_UNUSABLE = "ptxas-missing-or-unusable"
+
+
+def _tools_named(subject: Subject, name: str) -> list[str]:
+    """Wherever this machine may have one, the environment's own first."""
+    triton, torch = (glob.escape(subject.package(n) or "/-") for n in ("triton", "torch"))
+    folders = [subject.facts["scripts"], *subject.env.get("PATH", "").split(":")]
+    patterns = [
+        *(f"{triton}/*/*/bin/{name}*", f"{torch}/bin/{name}", f"{torch}/../nvidia/*/bin/{name}"),
+        *(f"{glob.escape(folder)}/{name}" for folder in folders if folder),
+    ]
+    usual = sorted(glob.glob(f"/usr/local/cuda*/bin/{name}"))
+    found = [os.path.normpath(p) for pattern in patterns for p in sorted(glob.glob(pattern))]
+    return list(dict.fromkeys([*usual, *found] if name == "nvcc" else [*found, *usual]))
+
+
+def _assembles(subject: Subject, found: ptxas.Ptxas, gpu: int) -> probes.Said:
+    source = Path(subject.folder(), "probe.ptx")
+    version, target = dotted(ptxas.ptx_version(found.version)), ptxas.target(gpu)
+    source.write_text(
+        f".version {version}\n.target {target}\n.address_size 64\n.entry k(){{ret;}}\n"
+    )
+    command = [found.path, f"--gpu-name={target}", str(source), "-o", f"{source}.cubin"]
+    return probes.run(command, subject.isolated())
+
+
+def _fault(subject: Subject, path: str, served: Sequence[int]) -> ptxas.Fault | None:
+    if not (found := ptxas.examine(path)):
+        return ptxas.Fault(_UNUSABLE, "is not a ptxas that runs")
+    driver, triton = subject.driver and subject.driver.cuda, subject.release_of("triton") or (99, 0)
+    present = [gpu for gpu in subject.gpus if gpu in served]
+    if fault := ptxas.fault_among(found, present, served, driver or None, triton):
+        return fault
+    gpu = next(g for g in present or served if ptxas.target(g) in found.targets)
+    if subject.scratch and not (said := _assembles(subject, found, gpu)).ok:
+        return ptxas.Fault(_UNUSABLE, f"fails: {said.gist}")
+    return None
+
+
+def assembler(subject: Subject) -> Reports:
+    chosen, error = subject.stack.get("ptxas"), subject.stack.get("ptxas_error")
+    if not (chosen or error) or not subject.release_of("cuda"):
+        yield Skipped("there is no Triton to ask")
+        return
+    used = []
+    for number, (name, span) in enumerate(
+        ptxas.variables(subject.release_of("triton") or (99, 0)).items()
+    ):
+        served = [gpu for gpu in subject.gpus or subject.possible_gpus if gpu in span]
+        named = subject.env.get(name)
+        if not served or (number and not subject.gpus and not named):
+            continue  # the second is for GPUs that this user may never meet
+        taken = (chosen or {}).get(str(served[0])) or named
+        if taken:
+            fault = _fault(subject, taken, served)
+        else:
+            fault = None if number else ptxas.Fault(_UNUSABLE, f"fails: {last_error(error or '')}")
+        if fault:
+            others = (p for p in _tools_named(subject, "ptxas") if p != taken)
+            other = next((p for p in others if not _fault(subject, p, served)), None)
+            subject_of = (
+                f"{name}={named}" if named and named == taken else taken or "Triton's ptxas"
+            )
+            edits = (Edit("set", name, other),) if other else ()
+            yield Finding(fault.kind, f"{subject_of} {fault.text}", edits)
+        elif named and os.path.realpath(named) != os.path.realpath(taken or ""):
+            evidence = f"{name}={named} is no ptxas, so Triton silently takes {taken}"
+            yield Finding(_UNUSABLE, evidence, (Edit("unset", name),), fatal=False)
+        used += [taken] if taken else []
+    yield Held(f"{', '.join(dict.fromkeys(used))} assembles a kernel")
+
+
+def _builds_extensions(subject: Subject) -> bool:
+    """These build CUDA code as they run."""
+    return any(subject.package(name) for name in ("deepspeed", "flashinfer"))
+
+
+def _to_a_toolkit(subject: Subject, kind: str, evidence: str) -> Finding:
+    cuda = subject.versions["cuda"]
+    fatal = _builds_extensions(subject)
+    for path in _tools_named(subject, "nvcc"):
+        home = os.path.dirname(os.path.dirname(path))
+        whole = os.path.exists(f"{home}/include/cuda_runtime.h")
+        is_other = whole and home != probes.cuda_home(subject.env)
+        if is_other and probes.nvcc_release(path, subject.isolated()) == (True, cuda):
+            return Finding(kind, evidence, (Edit("set", "CUDA_HOME", home),), fatal=fatal)
+    advice = f"Load or install the CUDA {cuda} toolkit, and set CUDA_HOME to it."
+    return Finding(kind, evidence, advice=advice, fatal=fatal)
+
+
+def _try_nvcc(subject: Subject, path: str, gpu: int, compiler: str | None) -> probes.Said:
+    # A toolkit that the user has named should be whole. One that came with Triton need not be.
+    whole = _builds_extensions(subject) or "CUDA_HOME" in subject.env
+    headers = ["cuda/std/cstdint", *(["cublas_v2.h"] if whole else [])]
+    flags = [*([f"-ccbin={compiler}"] if compiler else []), "-cudart=none"]
+    env = subject.isolated()
+    return probes.build_cuda(path, subject.folder(), env, gpu, *flags, headers=headers)
+
+
+def nvcc(subject: Subject) -> Reports:
+    cuda, home = subject.release_of("cuda"), probes.cuda_home(subject.env)
+    path = f"{home}/bin/nvcc"
+    if not cuda or "CXX" not in subject.compilers:
+        yield Skipped("there is no C++ compiler for it" if cuda else "this torch has no CUDA")
+        return
+    if not (said := probes.nvcc_release(path, subject.isolated())).ok:
+        if _builds_extensions(subject) or subject.env.get("CUDA_HOME") or os.path.lexists(path):
+            yield _to_a_toolkit(subject, "cuda-home-or-nvcc-missing", f"{path}: {said.gist}")
+        yield Skipped("there is none; only CUDA extensions need it")
+        return
+    found, mismatch = release(said.text), "nvcc-torch-version-mismatch"
+    evidence = f"{path} is CUDA {said.text}, and torch's is {dotted(cuda)}"
+    # DeepSpeed allows another minor release, except in CUDA 13.
+    if found[0] != cuda[0] or (found != cuda and cuda[0] >= 13 and subject.package("deepspeed")):
+        yield _to_a_toolkit(subject, mismatch, evidence)
+        return
+    listed = probes.listed_gpus(subject.env.get("TORCH_CUDA_ARCH_LIST", ""))
+    gpu = max(listed or subject.gpus or [80])
+    if not (built := _try_nvcc(subject, path, gpu, subject.env.get("CC"))).ok:
+        match = in_text(built.text)
+        kind = match.kind.id if match else "cuda-dev-files-missing"
+        finding = Finding(kind, f"{path}: {built.gist}", fatal=_builds_extensions(subject))
+        if kind == "gcc-too-new-for-nvcc":  # torch hands CC to nvcc
+            others = others_on_this_machine(subject, "gcc")[:4]
+            older = next((p for p in others if _try_nvcc(subject, path, gpu, p).ok), None)
+            finding = finding._replace(edits=(Edit("set", "CC", older),) if older else ())
+        elif (other := _to_a_toolkit(subject, kind, finding.evidence)).edits:
+            finding = other
+        yield finding
+    blind = (
+        "" if listed or subject.gpus else "; without a GPU, extensions need TORCH_CUDA_ARCH_LIST"
+    )
+    yield Held(f"{path} (CUDA {said.text}) builds for sm_{gpu}{blind}")
+
+
+def ninja(subject: Subject) -> Reports:
+    if (said := probes.run(["ninja", "--version"], subject.isolated())).ok:
+        yield Held(f"version {said.text.strip()}")
+        return
+    scripts = subject.facts["scripts"]
+    own = (Edit("append", "PATH", scripts),)
+    if probes.run(["ninja", "--version"], subject.isolated(own)).ok:
+        evidence = f"ninja is in {scripts}, which is not on PATH"
+        yield Finding("ninja-not-on-path", evidence, own, fatal=False)
+    elif _builds_extensions(subject) or subject.package("ninja") or subject.which("ninja"):
+        advice = subject.pip("install", "--force-reinstall", "ninja")
+        yield Finding("ninja-not-on-path", f"ninja: {said.gist}", advice=advice, fatal=False)
+    yield Skipped("there is none; only extensions need it")
+
+
+def libaio(subject: Subject) -> Reports:
+    if not subject.package("deepspeed") or "CC" not in subject.compilers:
+        yield Skipped("only DeepSpeed needs it")
+        return
+    flags = [f"-I{subject.facts['include']}", "-include", "libaio.h", "-laio"]
+    said = probes.build_c(subject.compilers["CC"], subject.folder(), subject.isolated(), *flags)
+    yield Held("it links") if said.ok else Finding("libaio-missing", said.gist, fatal=False)

@@ -1,0 +1,1 @@
+"""The kinds of failure, and finding them in a text. The doctor names its findings by these too."""
