@@ -72,8 +72,14 @@ def lock(session: nox.Session) -> None:
 
 @nox.session
 def docs(session: nox.Session) -> None:
-    """Rewrite the README's table of variants, and matrix.schema.json."""
+    """Rewrite the README's table of variants, docs/failures.md and matrix.schema.json."""
     python(session, "scripts/generate-docs.py")
+
+
+@nox.session
+def zipapp(session: nox.Session) -> None:
+    """Write doctor and explain as one file, dist/torchkiln.pyz."""
+    module(session, "torchkiln", "zipapp", *session.posargs)
 
 
 @nox.session

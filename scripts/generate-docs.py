@@ -1,4 +1,4 @@
-"""Rewrite what is made from the matrix and the certificates. With --check, fail if it is stale."""
+"""Rewrite what is made from the matrix and the source. With --check, fail if it is stale."""
 
 import json
 import re
@@ -9,10 +9,27 @@ from torchkiln.matrix import load_matrix
 from torchkiln.matrix.model import editor_schema
 from torchkiln.report import variants
 from torchkiln_core.errors import KilnError, run_command
+from torchkiln_core.explain.catalog import KINDS
 from torchkiln_core.files import write_atomically
 
 ROOT = Path(__file__).resolve().parents[1]
 TABLE = re.compile(r"(<!-- variants.*?-->\n).*?(<!-- end of variants -->)", re.DOTALL)
+
+
+def failures() -> str:
+    lines = [
+        "# Kinds of failure",
+        "",
+        "The stable ids that [`doctor` and `explain`](troubleshooting.md) print. `explain` can't",
+        "see those marked †. `nox -s docs` writes this page from `explain/catalog.py`.",
+        "",
+        "| id | cause |",
+        "|---|---|",
+    ]
+    for name, kind in sorted(KINDS.items()):
+        cause = kind.cause.replace("~", "\\~")
+        lines.append(f"| `{name}`{'' if kind.signs else ' †'} | {cause} |")
+    return "\n".join(lines) + "\n"
 
 
 def main() -> int:
@@ -20,6 +37,7 @@ def main() -> int:
     readme = TABLE.sub(lambda old: old[1] + table + old[2], (ROOT / "README.md").read_text())
     wanted = {
         "README.md": readme,
+        "docs/failures.md": failures(),
         "matrix.schema.json": json.dumps(editor_schema(), indent=1) + "\n",
     }
     for name, text in wanted.items():

@@ -95,7 +95,7 @@ def test_a_line_is_said_once_a_node_by_whichever_rank_has_it(tmp_path, capfd, mo
 
 
 def test_a_probe_that_times_out_proves_nothing(monkeypatch):
-    monkeypatch.setattr("torchkiln_core.startup.session.PROBE_SECONDS", 0.05)
+    monkeypatch.setattr("torchkiln_core.probes.SECONDS", 0.05)
     session = Session({}, act=True)
     assert session.probe(["/slow"], lambda: str(session.run(["/bin/sleep", "5"]))) is None
     assert "stays untried" in session.changes[0].why

@@ -78,7 +78,7 @@ class Session:
 
     def run(self, command: Sequence[str], **env: str) -> tuple[bool, str]:
         """Whether a program succeeded, and its most telling line."""
-        said = probes.run(command, {**self.env, **env})
+        said = probes.run(command, {**self.env, **env}, probes.SECONDS)
         return said.ok, said.gist
 
     def scratch(self) -> tempfile.TemporaryDirectory[str]:

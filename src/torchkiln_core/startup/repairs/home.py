@@ -8,6 +8,7 @@ import pwd
 import shutil
 
 from ... import folders
+from ...cache import place
 from ..session import Session, token
 
 _RUNTIMES_OWN = {".dockerenv", ".singularity.d", ".exec", ".run", ".shell", ".test"}
@@ -68,7 +69,10 @@ def _redirect(session: Session, name: str, usual: str, depth: int = 0, loud: boo
     """Where a library's folder can't be written, give it one that shows the same files."""
     theirs = session.env.get(name)
     folder = os.path.abspath(os.path.expanduser(theirs or usual))
-    if not (problem := folders.write_problem(folder)) or not session.private:
+    problem = folders.write_problem(folder)
+    if name == "TRITON_HOME" and not problem and session.stack.triton < (3, 0):  # it always dumps
+        problem = place.unfit(folders.examine(folder, session.mounts))
+    if not problem or not session.private:
         return
     stand_in = session.make_folder(f"{session.private.path}/home/{name.lower()}-{token(folder)}")
     why = f"{name + '=' if theirs else ''}{folder} {problem}"

@@ -1,0 +1,305 @@
+"""Really broken environments: the image with its repairs off, and a fault put into it.
+
+In each, the doctor must name the fault first, `explain` must name it from the job's real error,
+and where variables can mend it, the job must pass with the printed ones.
+"""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass, field, replace
+from threading import Event
+
+import pytest
+from support import ROOT, torchkiln
+
+from torchkiln import engines, paths
+from torchkiln.build import conda
+from torchkiln.certify.inside import look_inside
+from torchkiln.certify.scenarios import Stage, launch_of, make_site
+from torchkiln.engines import Bind
+from torchkiln.matrix import load_matrix
+from torchkiln.target import Target
+from torchkiln_core.scenarios.catalog import SCENARIOS
+from torchkiln_core.scenarios.declare import Scenario
+
+SITE = "/opt/python/lib/python3.12/site-packages"
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    scenario: str = ""  # one of certification's; by default the one of the same id
+    job: str = ""
+    setup: str = ""
+    env: dict = field(default_factory=dict)
+    more: dict = field(default_factory=dict)  # other fields of the scenario
+    mends: bool = True  # variables can
+    explains: str | None = ""  # another id, or None where the job's failure has no message
+    variant: str = "cu130"
+    flags: str = ""
+
+    def condition(self):
+        base = SCENARIOS.get(self.scenario or self.id) or Scenario(self.id, "", "", "")
+        return replace(base, job=self.job or base.job, env={**base.env, **self.env}, **self.more)
+
+
+def script(name, body):
+    return f"printf '#!/bin/sh\\n%s\\n' '{body}' > {name}; chmod +x {name}"
+
+
+def fake_driver(version):
+    source = f"int cuDriverGetVersion(int* v) {{ *v = {version}; return 0; }}"
+    return f"echo '{source}' | gcc -xc - -shared -o /usr/lib/x86_64-linux-gnu/libcuda.so.1"
+
+
+PLAIN = "-"
+FOUNDING = [
+    Case("triton-dump-dir-ignores-cache-dir", "read-only-home", "triton", variant="cu121"),
+    Case("ldconfig-unavailable", "no-ldconfig", "triton"),
+    Case("deepspeed-autotune-cache", "deepspeed-cache", variant="deepspeed"),
+    Case("ptxas-missing-or-unusable", "old-host-cuda", "triton", explains="ptxas-too-old-for-gpu"),
+    Case("libc-headers-missing", "broken-host-cc", "triton"),
+]
+IN_CI = [case for case in FOUNDING if case.variant == "cu130"]
+OTHERS = [
+    Case("no-c-compiler", job="triton"),
+    Case("no-cxx-compiler"),
+    Case("host-cc-is-not-gcc", job="triton"),
+    Case("host-cc-path-leaks-in", job="triton"),
+    Case("gcc-too-old"),
+    Case("python-h-missing", job="triton", setup="rm /opt/python/include/*/Python.h", mends=False),
+    Case("omp-h-missing", job="cpu-graph", setup="rm /usr/lib/gcc/*/*/include/omp.h", mends=False),
+    Case(
+        "torch-headers-stripped", job="cpu-graph", setup=f"rm -r {SITE}/torch/include", mends=False
+    ),
+    Case(
+        "openssl-cli-missing", job="cpu-graph", setup="rm /usr/bin/openssl /opt/python/bin/openssl"
+    ),
+    Case("home-unwritable", "deepspeed-cache", "triton"),
+    Case("arbitrary-uid-no-passwd"),
+    Case("cache-owned-by-other-user", job="triton"),
+    Case("cache-read-only", job="triton", env={"TRITON_CACHE_DIR": "/site/cache"}),
+    Case("cache-dir-noexec", job="extension"),
+    Case("quota-full", PLAIN, "triton", more={"tmpfs": {"/root": "exec,size=16k"}}),
+    Case("apptainer-64mb-tmpfs", env={"HOME": "/cache"}),
+    Case("tmpdir-missing-or-unbound"),
+    Case("user-site-shadows-image", job="graph"),
+    Case("host-pythonpath-leaks-in", explains=None, job="own-code"),
+    Case("torch-triton-version-skew"),
+    Case("triton-missing", job="triton", setup=f"rm -r {SITE}/triton*", mends=False),
+    Case("libstdcxx-older-than-compiler", job="triton"),
+    Case("host-ld-library-path-shadows-wheels"),
+    Case("libcuda-not-in-ldcache"),
+    Case("cuda-stub-on-loader-path"),
+    Case("bad-libcuda-linked-and-cached"),
+    Case("libcuda-dev-symlink-missing", job="triton", variant="cu121"),
+    Case(
+        "driver-too-old-for-torch",
+        job="triton",
+        setup=fake_driver(12080),
+        mends=False,
+        explains=None,
+    ),
+    Case("no-gpu-visible", job="triton", flags="--require-gpu", mends=False, explains=None),
+    Case("ptxas-too-old-for-gpu"),
+    Case(
+        "ptxas-too-new-for-triton",
+        job="triton",
+        setup=script("/p", "echo release 13.0, V13.0.88"),
+        env={"TRITON_PTXAS_PATH": "/p"},
+        variant="cu121",
+    ),
+    Case(
+        "setuptools-missing",
+        job="triton",
+        setup="rm -r /opt/python/lib/*/*/setuptools",
+        mends=False,
+        variant="cu121",
+    ),
+    Case("cuda-home-or-nvcc-missing"),
+    Case("nvcc-torch-version-mismatch", explains="nvcc-too-old-for-gpu"),
+    Case(
+        "nvcc-too-old-for-gpu",
+        job="extension",
+        env={"TORCH_CUDA_ARCH_LIST": "7.0"},
+        mends=False,
+    ),
+    Case(
+        "gcc-too-new-for-nvcc",
+        job="extension",
+        setup=script("/gcc", 'exec gcc -U__GNUC__ -D__GNUC__=99 "$@"'),
+        env={"CC": "/gcc"},
+    ),
+    Case(
+        "cuda-dev-files-missing",
+        job="extension",
+        setup="rm /usr/local/cuda/include/cuda_runtime.h",
+        mends=False,
+    ),
+    Case("ninja-not-on-path"),
+    Case(
+        "corrupt-cache-entry",
+        job="triton",
+        setup="python -m torchkiln_core.scenarios.jobs triton; truncate -s9 ~/.triton/*/*/*.json",
+    ),
+    Case(
+        "stale-extension-lock",
+        job="triton",
+        setup="install -D /dev/null ~/.cache/torch_extensions/py/op/lock",
+        mends=False,
+        explains=None,
+    ),
+    Case("compile-workers-exceed-cgroup", job="one-worker", explains=None),
+    Case(
+        "tiny-dev-shm",
+        job="triton",
+        more={"tmpfs": {"/dev/shm": "size=1m"}},
+        mends=False,
+        explains=None,
+    ),
+    Case(
+        "torch-import-fails",
+        job="triton",
+        setup=f"sed -i '$a import ctypes; ctypes.string_at(0)' {SITE}/torch/__init__.py",
+        mends=False,
+        explains=None,
+    ),
+    Case(
+        "torch-import-hangs",
+        job="triton",
+        setup=f"sed -i '$a import time; time.sleep(999)' {SITE}/torch/__init__.py",
+        flags="--timeout=3",
+        mends=False,
+        explains=None,
+    ),
+]
+
+
+def built(*arguments):
+    done = torchkiln("build", *arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.fixture(scope="module")
+def stage_of(oci, image, request):
+    stages = {}
+
+    def stage_of(variant):
+        if variant not in stages:
+            extras = ["cu130", "--with", ROOT / "tests/containers/deepspeed.txt"]
+            tag = built(*(extras if variant == "deepspeed" else [variant]))
+            if variant == "deepspeed":
+                request.addfinalizer(lambda: subprocess.run([oci.program, "rmi", tag]))
+            target = Target(oci, tag, variant)
+            inside = look_inside(target)
+            stages[variant] = Stage(target, inside.__enter__(), False, Event())
+            request.addfinalizer(lambda: inside.__exit__(None, None, None))
+            make_site(stages[variant])
+        return stages[variant]
+
+    return stage_of
+
+
+@pytest.fixture(scope="module")
+def zipapp(big_files):
+    assert torchkiln("zipapp", "--out", big_files / "kiln.pyz").returncode == 0
+    return Bind(big_files / "kiln.pyz", "/kiln.pyz")
+
+
+def ids(cases):
+    return [
+        pytest.param(case, id=case.id, marks=[] if case in IN_CI else [pytest.mark.full])
+        for case in cases
+    ]
+
+
+@pytest.mark.parametrize("case", ids(FOUNDING + OTHERS))
+def test_the_fault_is_named_first_explained_and_mended(stage_of, zipapp, tmp_path, case):
+    stage = stage_of(case.variant)
+    launch = launch_of(stage, replace(case.condition(), sabotage=()), tmp_path, control=True)
+
+    def run(line):
+        start = ["/bin/bash", "-c", f"({case.setup or ':'}) >&2\n{line}"]
+        return engines.run(
+            stage.target.engine, replace(launch, command=start, binds=[*launch.binds, zipapp])
+        )
+
+    job = " ".join(launch.command)
+    python = stage.inside.python
+    seen = run(f"{python} /kiln.pyz doctor --json --no-compile {case.flags}")
+    diagnosis = json.loads(seen.stdout)
+    first, *rest = diagnosis["findings"]
+    print(json.dumps(diagnosis["findings"], indent=1), diagnosis["seconds_before_compile"])
+    assert first["id"] == case.id
+    assert seen.status == int(not diagnosis["works"])
+    # These conditions hold a second fault that does not follow from the first.
+    also = {"arbitrary-uid-no-passwd": ["home-unwritable"]}.get(case.id, [])
+    assert [each["id"] for each in rest if each["severity"] == "fault"] == also
+
+    if case.explains is not None:
+        failed = run(job)
+        assert failed.status != 0
+        (tmp_path / "log").write_text(failed.stdout + failed.stderr)
+        named = json.loads(torchkiln("explain", "--json", tmp_path / "log").stdout)["findings"]
+        assert [each["id"] for each in named] == [case.explains or case.id], failed.stderr
+    assert bool(first["exports"]) == case.mends
+    if case.mends:
+        fix = "\n".join(line for each in diagnosis["findings"] for line in each["exports"])
+        mended = run(f"{fix}\n{job}")
+        assert mended.status == 0, mended.stderr
+
+
+def test_the_image_is_healthy_and_nothing_is_changed(shell):
+    listing = "find /cache /tmp /var/tmp /root /dev/shm /opt/torchkiln -mindepth 1"
+    done = shell(f"diff <({listing}) <(torchkiln doctor --json >&2; {listing})")
+    diagnosis = json.loads(done.stderr[done.stderr.index("{") :])
+    assert (diagnosis["works"], diagnosis["findings"]) == (True, [])
+    assert diagnosis["checks"][-1]["status"] == "ok"
+
+
+def test_what_the_image_repairs_is_no_fault(shell):
+    done = shell("torchkiln doctor --no-compile", env={"CC": "/site/gcc", "TMPDIR": "/gone"})
+    assert "CC=/site/gcc is not a program" in done.stdout
+    assert "FAULT" not in done.stdout
+
+
+@pytest.mark.full
+def test_a_fault_that_only_the_compile_shows(shell):
+    broken = f"rm {SITE}/torch/include/ATen/cpu/vec/vec.h; torchkiln doctor --short"
+    assert "fault torch-headers-stripped: on cpu" in shell(broken, status=1).stdout
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("variant", load_matrix(paths.MATRIX).variants)
+def test_no_false_alarm_on_a_variant(oci, shell, variant):
+    was_there, tag = oci.inspect(f"torchkiln:{variant}"), built(variant)
+    try:
+        for line in ("torchkiln doctor", "TORCHKILN=off torchkiln doctor --no-compile"):
+            assert json.loads(shell(f"{line} --json", image=tag).stdout)["findings"] == []
+    finally:
+        if not was_there:
+            tags = load_matrix(paths.MATRIX).variant(variant).tags
+            subprocess.run([oci.program, "rmi", *tags], capture_output=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("python", "torch"), [("3.9", "2.0.1"), ("3.10", "2.1.2"), ("3.12", "2.9.1")]
+)
+def test_no_false_alarm_in_a_plain_venv(zipapp, big_files, python, torch):
+    base, venv = big_files / "python", big_files / "venv"
+    uv = [sys.executable, "-m", "uv", "-q", "--no-cache"]
+    try:
+        conda.install(conda.solve([f"python {python}.*"]), base)
+        subprocess.run([base / "bin/python", "-m", "venv", venv], check=True)
+        wanted = [f"torch=={torch}", "numpy<2", f"--python={venv}", "--compile-bytecode"]
+        subprocess.run([*uv, "pip", "install", *wanted], check=True)
+        command = [base / "bin/python", zipapp.source, "doctor", "--json", "--python", venv]
+        diagnosis = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
+    finally:
+        subprocess.run(["rm", "-rf", base, venv])
+    print(diagnosis)
+    assert diagnosis["environment"]["torch"].startswith(torch)
+    assert (diagnosis["findings"], diagnosis["checks"][-1]["status"]) == ([], "ok")

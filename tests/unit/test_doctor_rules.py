@@ -1,0 +1,97 @@
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT, torchkiln
+
+from torchkiln_core.doctor.finding import Edit
+from torchkiln_core.doctor.links.folders import Use, judge
+from torchkiln_core.doctor.redact import redact
+from torchkiln_core.explain.catalog import KINDS
+from torchkiln_core.folders import MB, Folder
+
+texts = st.text("ab /:$`'\"\\\n;*é", max_size=8)
+edits = st.builds(
+    Edit, st.sampled_from(["set", "unset", "prepend", "append", "remove"]), st.just("A"), texts
+)
+
+
+@given(st.none() | texts, st.lists(edits, min_size=1, max_size=4))
+def test_the_printed_lines_do_in_a_shell_what_the_doctor_tried(start, changes):
+    env = {} if start is None else {"A": start}
+    before = dict(env)
+    changes = [edit._replace(value="") if edit.action == "unset" else edit for edit in changes]
+    script = "\n".join([*(edit.apply(env) for edit in changes), 'printf %s "${A-unset}"'])
+    printed = subprocess.check_output(["/bin/sh", "-c", script], env=before)
+    assert printed.decode() == env.get("A", "unset")
+
+
+def test_every_id_that_a_link_names_is_in_the_catalog():
+    source = "".join(p.read_text() for p in (ROOT / "src/torchkiln_core/doctor").rglob("*.py"))
+    source += (ROOT / "src/torchkiln_core/ptxas.py").read_text()
+    names = set(re.findall(r'"([a-z]+(?:-[a-z0-9]+){2,}|(?:torch|triton|quota|home)-\w+)"', source))
+    assert len(names) > 30
+    assert names - set(KINDS) == set()
+
+
+@pytest.mark.parametrize(
+    ("variable", "folder", "closed", "kind"),
+    [
+        ("TRITON_CACHE_DIR", (None, 900 * MB, "ext4"), False, None),
+        ("TRITON_CACHE_DIR", (None, 900 * MB, "lustre"), False, "shared-fs-cache-race"),
+        ("TRITON_CACHE_DIR", (None, MB, "ext4"), False, "quota-full"),
+        ("TRITON_CACHE_DIR", ("can't be written (Disk quota exceeded)", 0, ""), True, "quota-full"),
+        (
+            "TRITON_CACHE_DIR",
+            ("can't be written (Permission denied)", 0, ""),
+            True,
+            "home-unwritable",
+        ),
+        ("TMPDIR", (None, 64 * MB, "tmpfs"), False, "apptainer-64mb-tmpfs"),
+    ],
+)
+def test_folders(variable, folder, closed, kind):
+    use = Use("it", variable, "/x", room=(256 if variable == "TMPDIR" else 16) * MB)
+    assert (judge(use, Folder("/x", *folder), in_closed_home=closed) or [None])[0] == kind
+
+
+@given(
+    name=st.from_regex(r"[qxz]{3,8}[0-9]{0,2}", fullmatch=True),
+    form=st.sampled_from(
+        [
+            *("/home/{}", "/scratch/lab/{}/env/bin/gcc", "/tmp/torchinductor_{}", "/{}"),
+            *("/u/{}/.triton/dump", "https://{}:pw@host/x", "user {} has", "/usr/people/{}/x"),
+        ]
+    ),
+)
+def test_the_short_form_holds_no_name_and_no_token(name, form):
+    line = f"CC={form.format(name)} with s3cr3t-value and hf_abcdefghijkl"
+    short = redact(line, {"MY_TOKEN": "s3cr3t-value", "USER": name}, None)
+    assert not any(word in short for word in (name, "s3cr3t", "hf_abc"))
+
+
+def test_the_short_form_drops_other_users_names_and_keeps_what_helps():
+    line = "/gpfs/bob/gcc-8/bin/gcc: /usr/include/stdlib.h, /home/carol"
+    assert redact(line, {}, None) == ".../bin/gcc: /usr/include/stdlib.h, ..."
+
+
+def test_a_python_without_torch_and_one_that_is_none(tmp_path):
+    done = torchkiln("doctor", "--python", sys.executable, "--json")
+    assert (done.returncode, json.loads(done.stdout)["findings"][0]["id"]) == (1, "torch-missing")
+    for bad in (tmp_path, "/bin/false", "/bin/true"):
+        done = torchkiln("doctor", "--python", bad)
+        assert (done.returncode, "is not a Python" in done.stderr) == (2, True)
+
+
+def test_the_single_file_needs_only_the_standard_library(tmp_path):
+    assert torchkiln("zipapp", "--out", tmp_path / "k.pyz").returncode == 0
+    command = [sys.executable, "-IS", tmp_path / "k.pyz", "doctor", "--python", sys.executable]
+    done = subprocess.run(
+        [*command, "--exports"], env=os.environ | {"PYTHONHOME": "/gone"}, capture_output=True
+    )
+    assert b"# host-pythonpath-leaks-in\nunset PYTHONHOME\n" in done.stdout, done.stderr
