@@ -83,6 +83,12 @@ def zipapp(session: nox.Session) -> None:
 
 
 @nox.session
+def compare(session: nox.Session) -> None:
+    """Measure a built image beside a fair baseline; see docs/measurements.md."""
+    python(session, "benchmarks/compare.py", *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff, mypy and shellcheck, and check the generated files and the import rule."""
     module(session, "ruff", "check", dev=True)

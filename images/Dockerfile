@@ -27,6 +27,11 @@ RUN --mount=type=bind,source=scripts/stack,target=/tmp/build/stack \
     --mount=type=secret,id=network --mount=type=secret,id=ca \
     bash /tmp/build/stack/install.sh
 
+# For torchkiln_core/shortcuts.py. A step of its own, so that a change to the core does not redo it.
+RUN --mount=type=bind,source=scripts/record-keys.py,target=/tmp/build/record-keys.py \
+    scratch=$(mktemp -d) && HOME=$scratch TMPDIR=$scratch python -B /tmp/build/record-keys.py \
+    > /opt/torchkiln/keys.json && chmod 644 /opt/torchkiln/keys.json && rm -r "$scratch"
+
 # Enroot's default capability leaves libcuda out. Any driver of the same CUDA major will do.
 # NVIDIA_VISIBLE_DEVICES stays unset: where `nvidia` is the default runtime, `all` would hand every
 # GPU to a pod that asked for none, and under Pyxis any value would override the job's own.

@@ -26,7 +26,7 @@ def _engine() -> dict[str, str]:
 
 
 def certify_here(options: Options, out: Path) -> bool:
-    require_known(options.only, ["gpu", *check_ids(), *SCENARIOS])
+    require_known(options.only, ["gpu", *check_ids(), *options.own, *SCENARIOS])
     require_writable(out)
     started = time.monotonic()
     say("computing the content digest")

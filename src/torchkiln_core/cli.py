@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from . import __version__, anywhere, manifest
 from .errors import CHECK_FAILED, run_command
 from .verify import verify
+
+if TYPE_CHECKING:
+    from .bench.suite import Options
 
 
 def _verify(args: argparse.Namespace) -> int:
@@ -27,22 +31,26 @@ def _seal(args: argparse.Namespace) -> int:
     return 0
 
 
+def _options(args: argparse.Namespace) -> Options:
+    from .bench.suite import Options
+
+    files = tuple(os.path.abspath(name) for name in args.workload)
+    return Options(args.quick, args.require_gpu, tuple(args.only), args.timeout, files)
+
+
 def _bench(args: argparse.Namespace) -> int:
-    from .bench.suite import Options, run_suite
+    from .bench.suite import run_suite
     from .certificate import render_checks
 
-    options = Options(args.quick, args.require_gpu, tuple(args.only), args.timeout)
-    report = run_suite(options)
+    report = run_suite(_options(args))
     print(json.dumps(asdict(report)) if args.json else render_checks(report))
     return 0 if report.passed() else CHECK_FAILED
 
 
 def _certify(args: argparse.Namespace) -> int:
-    from .bench.suite import Options
     from .certify import certify_here
 
-    options = Options(args.quick, args.require_gpu, tuple(args.only), args.timeout)
-    return 0 if certify_here(options, args.out) else CHECK_FAILED
+    return 0 if certify_here(_options(args), args.out) else CHECK_FAILED
 
 
 def _env(args: argparse.Namespace) -> int:
@@ -57,6 +65,8 @@ def _cache(args: argparse.Namespace) -> int:
 
     if args.action == "info":
         return commands.info(args.json)
+    if args.action in ("save", "restore"):
+        return (commands.save if args.action == "save" else commands.restore)(args.folder)
     return commands.verify() if args.action == "verify" else commands.prune(args.size)
 
 
@@ -71,6 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     suite.add_argument("--quick", action="store_true", help="the toolchain and two workloads")
     suite.add_argument("--require-gpu", action="store_true", help="fail if no GPU is visible")
     suite.add_argument("--only", action="append", default=[], metavar="ID", help="just this check")
+    suite.add_argument("--workload", action="append", default=[], metavar="FILE", help="add yours")
     suite.add_argument("--timeout", type=float, metavar="SECONDS", help="each check's time limit")
 
     bench = commands.add_parser("bench", parents=[suite], help="run the toolchain and the models")
@@ -98,6 +109,13 @@ def _parser() -> argparse.ArgumentParser:
     actions.add_parser("verify", help="list damaged files")
     prune = actions.add_parser("prune", help="remove damaged files, and the least recently used")
     prune.add_argument("--size", help="what to keep, such as 2G; 0 empties it (default: the cap)")
+
+    for name, summary in (
+        ("save", "pack what is new as a snapshot"),
+        ("restore", "unpack snapshots"),
+    ):
+        action = actions.add_parser(name, help=summary)
+        action.add_argument("folder", nargs="?", metavar="DIR", help="default: TORCHKILN_CACHE")
 
     seal = commands.add_parser("seal", help="write the manifest: the last step of a Dockerfile")
     seal.add_argument("names", nargs="*", metavar="NAME", help="a variable that your ENV adds")

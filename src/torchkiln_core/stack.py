@@ -26,6 +26,7 @@ class Stack(NamedTuple):
     libraries: dict[str, str]  # a library's name, and our file of it
     newest_glibcxx: str
     toolchain: str  # changes whenever compiled code might
+    surveys: dict[str, str]  # of torch and Triton, as they were when their keys were recorded
 
     @property
     def triton(self) -> tuple[int, int]:
@@ -42,6 +43,19 @@ def load() -> Stack:
 
 def normal_name(distribution: str) -> str:
     return re.sub(r"[-.]", "_", distribution).lower()
+
+
+def survey(package: str) -> tuple[str, float]:
+    """A hash of the names and sizes of a package's modules, and the time of the newest."""
+    sizes, newest, folders = [], 0.0, [package]
+    while folders:
+        for entry in os.scandir(folders.pop()):
+            if entry.name.endswith((".py", ".so")):
+                sizes.append(f"{entry.path} {entry.stat().st_size}")
+                newest = max(newest, entry.stat().st_mtime)
+            elif entry.is_dir() and entry.name not in ("__pycache__", "include"):
+                folders.append(entry.path)
+    return hashlib.sha256("\n".join(sorted(sizes)).encode()).hexdigest(), newest
 
 
 def _observe() -> Stack:
@@ -84,6 +98,7 @@ def _observe() -> Stack:
         libraries=libraries,
         newest_glibcxx=max(glibcxx, key=numbers),
         toolchain=f"{variant['name']}-{hashlib.sha256(identity.encode()).hexdigest()[:10]}",
+        surveys={name: survey(f"{site}/{name}")[0] for name in ("torch", "triton")},
     )
 
 

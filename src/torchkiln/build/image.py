@@ -83,6 +83,11 @@ def _arguments(engine: Oci, variant: Variant, base: str) -> dict[str, str]:
     }
 
 
+def require_tag(tag: str) -> None:
+    if not _TAG.fullmatch(tag):
+        raise KilnError(f"{tag!r} can't be an image's tag", "Use the form name:tag, in lower case.")
+
+
 def build_image(
     engine: Oci,
     variant: Variant,
@@ -93,8 +98,8 @@ def build_image(
     no_cache: bool = False,
 ) -> str:
     """Build and tag the image, and return its first tag. With `extras`, a derived one too."""
-    if tag is not None and not _TAG.fullmatch(tag):
-        raise KilnError(f"{tag!r} can't be an image's tag", "Use the form name:tag, in lower case.")
+    if tag is not None:
+        require_tag(tag)
     if extras and tag in variant.tags:
         raise KilnError(f"{tag} is the variant's own tag", "Give the derived image another.")
     started = time.monotonic()

@@ -9,6 +9,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -107,7 +108,7 @@ def _compress(root: Path, squashfs: Path, compression: str) -> None:
     process.run(command, "compressing the image")
 
 
-def _pack(apptainer: Apptainer, root: Path, sif: Path, compression: str) -> None:
+def pack(apptainer: Apptainer, root: Path, sif: Path, compression: str) -> None:
     squashfs, metadata = root.with_name("squashfs"), root.with_name("inspect-metadata.json")
     _compress(root, squashfs, compression)
     # With this in the SIF, `apptainer inspect` need not start a container.
@@ -125,6 +126,34 @@ def _pack(apptainer: Apptainer, root: Path, sif: Path, compression: str) -> None
         process.run([apptainer.program, "sif", *step], "making the SIF")
 
 
+def unpack(apptainer: Apptainer, image: Path, root: Path) -> None:
+    """A SIF's files or a sandbox's, with their times: the bytecode goes by those."""
+    say(f"unpacking {image}")
+    command: process.Command = ["cp", "-a", "--reflink=auto", f"{image.absolute()}/.", root]
+    if not image.is_dir():
+        listing = process.run([apptainer.program, "sif", "list", image], f"reading {image}")
+        if not (found := re.search(r"\|(\d+)-\d+ *\|FS \(Squashfs", listing)):
+            raise KilnError(f"{image} holds no squashfs", "Make it with `torchkiln sif`.")
+        unsquashfs = _mksquashfs().removesuffix("mksquashfs") + "unsquashfs"
+        command = [
+            unsquashfs,
+            "-no-progress",
+            "-no-xattrs",
+            "-o",
+            found[1],
+            "-d",
+            root,
+            image.absolute(),
+        ]
+    process.run(command, f"unpacking {image}")
+
+
+def require_replaceable(out: Path, *, sandbox: bool) -> None:
+    if out.exists() and not ((out / ".singularity.d").is_dir() if sandbox else out.is_file()):
+        kind = "a sandbox" if sandbox else "a file"
+        raise KilnError(f"{out} exists, and is not {kind} to replace", "Give --out another path.")
+
+
 def make_sif(
     engine: Oci,
     apptainer: Apptainer,
@@ -135,22 +164,19 @@ def make_sif(
     compression: str = "zstd",
 ) -> None:
     started = time.monotonic()
-    if out.exists() and not ((out / ".singularity.d").is_dir() if sandbox else out.is_file()):
-        kind = "a sandbox" if sandbox else "a file"
-        raise KilnError(f"{out} exists, and is not {kind} to replace", "Give --out another path.")
+    require_replaceable(out, sandbox=sandbox)
     engine.require(image)
     with staged(out.absolute()) as new:
         root = new if sandbox else new.parent / "root"
         _make_root(engine, apptainer, image, root)
         if not sandbox:
-            _pack(apptainer, root, new, compression)
+            pack(apptainer, root, new, compression)
     size = "" if sandbox else f"{out.stat().st_size / 1e9:.2f} GB, "
     say(f"wrote {out}: {size}{time.monotonic() - started:.0f} s")
 
 
 def make_squashfs(engine: Oci, image: str, out: Path, compression: str) -> None:
-    if out.exists() and not out.is_file():
-        raise KilnError(f"{out} exists, and is not a file to replace", "Give --out another path.")
+    require_replaceable(out, sandbox=False)
     config = engine.require(image)["Config"]
     _mksquashfs()  # find out before the slow part
     with staged(out.absolute()) as new:

@@ -52,16 +52,23 @@ def content(target: Target, inside: Inside) -> tuple[str, Check]:
     return verdict["digest"], replace(Check(**verdict["check"]), seconds=round(outcome.seconds, 1))
 
 
+def workload_mounts(options: Options) -> tuple[list[Bind], list[str]]:
+    """Each file comes with its folder, so that it can import its neighbours; and its flag."""
+    files = {f"/run/torchkiln-workload-{n}": Path(f) for n, f in enumerate(options.workloads)}
+    binds = [Bind(file.parent, folder) for folder, file in files.items()]
+    return binds, [f"--workload={folder}/{file.name}" for folder, file in files.items()]
+
+
 def _suite(target: Target, options: Options, gpu: bool, inside: Inside) -> Report:
     flags = ["--quick"] * options.quick + ["--require-gpu"] * (options.require_gpu or gpu)
     if options.only:
         flags += [f"--only={name}" for name in ["gpu", *options.only] if name not in SCENARIOS]
     tmp = inside.scratch / "tmp"
     tmp.mkdir()
-    command = inside.module("torchkiln_core", "bench", "--json", *flags)
-    launch = Launch(
-        target.image, command, gpu, host.gpu_env() if gpu else {}, inside.binds, tmp=tmp
-    )
+    binds, own = workload_mounts(options)
+    command = inside.module("torchkiln_core", "bench", "--json", *flags, *own)
+    env = host.gpu_env() if gpu else {}
+    launch = Launch(target.image, command, gpu, env, [*inside.binds, *binds], tmp=tmp)
     outcome = engines.run(target.engine, launch, on_stderr=say)
     if result := _json_result(outcome):
         report = Report(result["facts"], [Check(**check) for check in result["checks"]])
@@ -92,7 +99,7 @@ def _scenarios(
 
 
 def require_checks(options: Options) -> None:
-    require_known(options.only, ["gpu", *check_ids(), *SCENARIOS])
+    require_known(options.only, ["gpu", *check_ids(), *options.own, *SCENARIOS])
 
 
 def certify(target: Target, options: Options, out: Path, *, controls: bool = False) -> bool:

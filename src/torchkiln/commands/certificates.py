@@ -43,6 +43,9 @@ def certify(
     quick: Annotated[bool, typer.Option("--quick", help="The toolchain, two workloads.")] = False,
     require_gpu: Annotated[bool, typer.Option("--require-gpu", help="Fail without one.")] = False,
     only: Annotated[list[str] | None, typer.Option(metavar="ID", help="Just this check.")] = None,
+    workload: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Add your own model to the suite.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: dist/TARGET.")] = None,
     controls: Annotated[
         bool, typer.Option("--controls", help="See each scenario fail, too.")
@@ -64,7 +67,8 @@ def certify(
     if target is None:
         fix = "Name a variant, an image or a SIF. Only inside an image can it be left out."
         raise KilnError("certify needs a TARGET", fix)
-    options = Options(quick=quick, require_gpu=require_gpu, only=tuple(only or ()))
+    files = tuple(str(path.resolve()) for path in workload or ())
+    options = Options(quick, require_gpu, tuple(only or ()), workloads=files)
     require_checks(options)
     if not slurm and any((partition, nodelist, account, qos, sbatch, redo_failed, dry_run)):
         raise KilnError("those options are for a cluster", "Add --slurm.")

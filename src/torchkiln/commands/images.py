@@ -19,7 +19,16 @@ from torchkiln.commands.shared import (
 )
 from torchkiln.engines import find_apptainer, find_oci
 from torchkiln.target import image_and_label, resolve
-from torchkiln_core.errors import KilnError
+from torchkiln_core.errors import CHECK_FAILED, KilnError, say
+
+GpuOption = Annotated[bool | None, typer.Option(help="Default: if this host has one.")]
+Binds = Annotated[
+    list[str] | None, typer.Option(metavar="SOURCE[:TARGET][:ro]", help="Show this path too.")
+]
+Variables = Annotated[list[str] | None, typer.Option(metavar="NAME[=VALUE]")]
+EngineOptions = Annotated[
+    list[str] | None, typer.Option(metavar="FLAG", help="Hand this to the engine.")
+]
 
 
 class Compression(str, Enum):
@@ -87,18 +96,14 @@ def run(
     context: typer.Context,
     target: TargetName,
     command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...")] = None,
-    gpu: Annotated[bool | None, typer.Option(help="Default: if this host has one.")] = None,
+    gpu: GpuOption = None,
     cache: Annotated[
         Path | None,
         typer.Option(metavar="DIR", envvar="TORCHKILN_CACHE", help="Keep compiled code there."),
     ] = None,
-    bind: Annotated[
-        list[str] | None, typer.Option(metavar="SOURCE[:TARGET][:ro]", help="Show this path too.")
-    ] = None,
-    env: Annotated[list[str] | None, typer.Option(metavar="NAME[=VALUE]")] = None,
-    engine_option: Annotated[
-        list[str] | None, typer.Option(metavar="FLAG", help="Hand this to the engine.")
-    ] = None,
+    bind: Binds = None,
+    env: Variables = None,
+    engine_option: EngineOptions = None,
     show: Annotated[bool, typer.Option("--print", help="Only show the command line.")] = False,
     engine: RunnerOption = None,
 ) -> None:
@@ -122,3 +127,30 @@ def run(
     if cache:
         cache.mkdir(parents=True, exist_ok=True)
     run.become(invocation)
+
+
+def bake(
+    context: typer.Context,
+    target: TargetName,
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    tag: Annotated[str | None, typer.Option(help="Default: torchkiln:VARIANT-baked.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A SIF; without .sif, a sandbox. Default: NAME-baked.sif.")
+    ] = None,
+    gpu: GpuOption = None,
+    bind: Binds = None,
+    env: Variables = None,
+    engine_option: EngineOptions = None,
+    engine: RunnerOption = None,
+) -> None:
+    """Run your warm-up script, and make an image or SIF that starts with what it compiled."""
+    from torchkiln import bake, run
+
+    found = resolve(target, name_of(engine), matrix_of(context))
+    options = {"binds": bind or [], "env": env or [], "engine_options": engine_option or []}
+    launch = run.launch_for(found, command, gpu=gpu, cache=None, **options)
+    try:
+        print("\n".join(bake.bake(found, launch, tag, out)))
+    except bake.WarmUpFailed as failure:
+        say(f"torchkiln: {failure}")
+        raise typer.Exit(CHECK_FAILED) from None

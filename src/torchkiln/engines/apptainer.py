@@ -55,8 +55,8 @@ class Apptainer:
             return "Apptainer can't mount a file system with chosen options"
         if launch.small_tmp and os.geteuid() == 0:
             return "Apptainer limits /tmp only for ordinary users"
-        if launch.cpus:
-            return "Apptainer sets a CPU quota only where the site delegates cgroups"
+        if launch.cpus or launch.memory_gb:
+            return "Apptainer sets a quota only where the site delegates cgroups"
         return "Apptainer can't change the uid" if launch.user is not None else None
 
     def remove(self, container: str) -> None:

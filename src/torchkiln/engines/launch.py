@@ -51,6 +51,7 @@ class Launch:
     read_only: bool = False
     tmpfs: Mapping[str, str] = field(default_factory=dict)  # a path, and its mount options
     cpus: int | None = None
+    memory_gb: int | None = None
     attached: Attached | None = None
 
 

@@ -72,6 +72,8 @@ class Oci:
             argv.append("--read-only")
         if launch.cpus:
             argv.append(f"--cpus={launch.cpus}")
+        if launch.memory_gb:
+            argv.append(f"--memory={launch.memory_gb}g")
         tmpfs = {**({"/tmp": "exec,size=64m"} if launch.small_tmp else {}), **launch.tmpfs}
         argv += [f"--tmpfs={path}:{options}" for path, options in tmpfs.items()]
         env = {**launch.leaked_env, **launch.env, **({"HOME": launch.home} if launch.home else {})}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchkiln.certify.run import workload_mounts
 from torchkiln.engines import Bind
 from torchkiln.engines.oci import mount_option
 from torchkiln.fleet.slurm import JOB_NAME, Node
@@ -48,11 +49,13 @@ def command(plan: Plan, node: Node) -> list[str]:
 def script(plan: Plan, node: Node) -> str:
     options = plan.options
     flags = ["--quick"] * options.quick + ["--require-gpu"] * (options.require_gpu or node.has_gpus)
+    binds, own = workload_mounts(options)
     line = [
         *("apptainer", "--quiet", "exec", "--nv", "--no-eval"),
         *(["--userns"] if os.geteuid() == 0 else []),
         f"--mount={mount_option(Bind(plan.folder(node.name), _OUT, writable=True))}",
-        *(str(plan.image), "torchkiln", "certify", f"--out={_OUT}", *flags),
+        *(f"--mount={mount_option(bind)}" for bind in binds),
+        *(str(plan.image), "torchkiln", "certify", f"--out={_OUT}", *flags, *own),
         *(f"--only={name}" for name in options.only),
     ]
     return f"#!/bin/sh\nexec {shlex.join(line)}\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 from torchkiln.fleet.jobs import Plan
 from torchkiln_core import layout
 from torchkiln_core.errors import KilnError
-from torchkiln_core.files import write_atomically
+from torchkiln_core.files import sha256_of, write_atomically
 
 SCHEMA = 1
 
@@ -28,7 +28,13 @@ def _subject(plan: Plan) -> dict[str, object]:
     path = Path(f"{plan.image}{layout.MANIFEST}") if plan.image.is_dir() else plan.image
     with path.open("rb") as file:
         image = hashlib.sha256(file.read(1 << 24)).hexdigest()
-    return {"image": image, **asdict(plan.options), "only": sorted(plan.options.only)}
+    own = [sha256_of(file) for file in plan.options.workloads]
+    return {
+        "image": image,
+        **asdict(plan.options),
+        "only": sorted(plan.options.only),
+        "workloads": own,
+    }
 
 
 class Record:

@@ -78,10 +78,13 @@ class Workload:
     build: Callable[[Setting], Case]
     needs: Needs = Needs()
     quick: bool = False  # part of --quick, and required
-    autotunes: bool = False  # measures kernels while it compiles, so it gets the machine to itself
+    alone: bool = (
+        False  # gets the machine to itself, as one that times kernels while it compiles must
+    )
     distributed: bool = False  # started by torchrun
     cpu_only: bool = False
     build_only_without_gpu: bool = False
+    file: str | None = None  # of a user's own
 
 
 def device_of(workload: Workload, facts: Mapping[str, Any]) -> str:

@@ -11,10 +11,19 @@ from typing import Any
 
 import torch
 import torch._dynamo
+from torch.utils._pytree import tree_flatten, tree_map_only
 
-from . import accuracy, child, proof, timing
-from .declare import Case, Failed, Setting, device_of
+from . import accuracy, child, own, proof, timing
+from .declare import Case, Failed, Setting, Workload, device_of
 from .workloads import WORKLOADS
+
+
+def _tensors(nested: Any) -> list[Any]:
+    return [leaf for leaf in tree_flatten(nested)[0] if isinstance(leaf, torch.Tensor)]
+
+
+def _widened(tensor: Any) -> Any:
+    return tensor.double() if tensor.is_floating_point() else tensor
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,7 @@ class Mode:
         case = self.case
         arguments: Sequence[Any] = case.inputs[index]
         if self.exact:
-            arguments = [a.double() if a.is_floating_point() else a for a in arguments]
+            arguments = tree_map_only(torch.Tensor, _widened, list(arguments))
         if case.train:
             self.model.zero_grad(set_to_none=True)
         autocast = torch.autocast(
@@ -40,12 +49,11 @@ class Mode:
         with torch.set_grad_enabled(case.train), autocast:
             output = case.call(self.function, arguments)
         if case.train:
-            (output[0] if isinstance(output, tuple) else output).backward()
+            _tensors(output)[0].backward()
         return output
 
     def results(self, index: int) -> dict[str, Any]:
-        output = self.step(index)
-        outputs = output if isinstance(output, tuple) else (output,)
+        outputs = _tensors(self.step(index))
         tensors = {f"output {number}": each for number, each in enumerate(outputs)}
         for name, parameter in self.model.named_parameters():
             if parameter.grad is not None:
@@ -57,8 +65,13 @@ def _cache() -> Path:
     return Path(os.environ["TORCHKILN_CACHE"])
 
 
+def _workload(name: str) -> Workload:
+    """By its id, or a user's file."""
+    return WORKLOADS.get(name) or own.declare(name)
+
+
 def _build(name: str, facts: Mapping[str, Any]) -> tuple[Case, str]:
-    workload = WORKLOADS[name]
+    workload = _workload(name)
     device = device_of(workload, facts)
     old_gpu = device == "cuda" and torch.cuda.get_device_capability() < (8, 0)
     half = torch.float16 if old_gpu else torch.bfloat16
@@ -99,7 +112,7 @@ def _leave_group() -> dict[str, Any]:
 
 def cold(name: str, facts: Mapping[str, Any]) -> dict[str, Any]:
     case, device = _build(name, facts)
-    launch = device == "cuda" or not WORKLOADS[name].build_only_without_gpu
+    launch = device == "cuda" or not _workload(name).build_only_without_gpu
     _, seconds = _compile(case, case.model, device, launch=launch)
     _leave_group()
     if not (binaries := proof.binaries_in(_cache())):
@@ -109,7 +122,7 @@ def cold(name: str, facts: Mapping[str, Any]) -> dict[str, Any]:
 
 def _judge(case: Case, eager: Mode, compiled: Mode) -> float:
     halves = (torch.float16, torch.bfloat16)
-    tensors = [*case.model.parameters(), *case.inputs[0]]
+    tensors = [*case.model.parameters(), *_tensors(list(case.inputs[0]))]
     in_half = case.autocast or any(tensor.dtype in halves for tensor in tensors)
     model = copy.deepcopy(case.model).double()
     exact = Mode(case, model, case.eager(model), eager.device, exact=True)

@@ -17,10 +17,11 @@ from .. import folders, resources
 from ..cache import place
 from ..certificate import Check, Report
 from ..errors import KilnError, say
+from ..files import sha256_of
 from ..mounts import read_mounts
 from ..progress import Progress
 from ..relaunch import torchrun
-from . import child, schedule
+from . import child, own, schedule
 from .declare import Failed, Workload, device_of, why_skipped
 from .toolchain import PROBES
 from .workloads import WORKLOADS
@@ -35,6 +36,11 @@ class Options:
     require_gpu: bool = False
     only: tuple[str, ...] = ()
     timeout: float | None = None
+    workloads: tuple[str, ...] = ()  # the user's own files
+
+    @property
+    def own(self) -> dict[str, Workload]:
+        return own.declared(self.workloads)
 
     @property
     def scope(self) -> str:
@@ -58,6 +64,8 @@ class Run:
         env = {
             "TMPDIR": str(home / "tmp"),
             "TORCHKILN_CACHE": str(home / "cache"),
+            "TORCHKILN_SKIP": f"{os.environ.get('TORCHKILN_SKIP', '')},snapshots",  # cold is cold
+            "TORCHKILN_SNAPSHOTS": "off",
             "TORCHINDUCTOR_CACHE_DIR": str(home / "cache/inductor"),
             "TRITON_CACHE_DIR": str(home / "cache/triton"),
             "TORCH_EXTENSIONS_DIR": str(home / "cache/extensions"),
@@ -104,7 +112,7 @@ def _ranks(workload: Workload, facts: Mapping[str, Any]) -> int:
 def _run_workload(run: Run, workload: Workload, floor: schedule.Floor) -> Check:
     def step(name: str, **options: Any) -> dict[str, Any]:
         launcher = torchrun(_ranks(workload, run.facts)) if workload.distributed else ()
-        arguments = {"name": workload.id, "facts": run.facts}
+        arguments = {"name": workload.file or workload.id, "facts": run.facts}
         target = f".measure:{name}"
         return dict(run.call(workload.id, name, target, arguments, launcher=launcher, **options))
 
@@ -112,7 +120,8 @@ def _run_workload(run: Run, workload: Workload, floor: schedule.Floor) -> Check:
         figures = step("cold") | {"compiled_side_by_side": floor.side_by_side}
         if workload.build_only_without_gpu and not run.facts["gpus"]:
             return figures | {"detail": "compiled and loaded; not launched, for want of a GPU"}
-        return figures | step("warm", get_turn=get_turn)
+        source = {"sha256": sha256_of(workload.file)} if workload.file else {}
+        return figures | step("warm", get_turn=get_turn) | source
 
     with floor.enter() as get_turn:
         return _checked(workload.id, workload.quick, lambda: work(get_turn))
@@ -125,7 +134,7 @@ def _workload_task(run: Run, workload: Workload) -> schedule.Task:
         partial(_run_workload, run, workload),
         memory_gb=PROCESS_GB * _ranks(workload, run.facts),
         gpu_gb=workload.needs.gpu_gb if on_gpu else 0,
-        alone=workload.autotunes,
+        alone=workload.alone,
     )
 
 
@@ -137,9 +146,11 @@ def gpu_check(facts: Mapping[str, Any], required: bool) -> Check:
     return Check("gpu", "failed" if required else "skipped", detail, required=required)
 
 
-def _run_checks(run: Run, names: Sequence[str], progress: Progress) -> list[Check]:
+def _run_checks(
+    run: Run, names: Sequence[str], workloads: Mapping[str, Workload], progress: Progress
+) -> list[Check]:
     checks, tasks = [], []
-    for workload in (WORKLOADS[name] for name in names if name in WORKLOADS):
+    for workload in (workloads[name] for name in names if name in workloads):
         if reason := why_skipped(workload, run.facts):
             skipped = Check(workload.id, "skipped", reason, required=workload.quick)
             checks.append(progress.finished(skipped))
@@ -169,11 +180,12 @@ def scratch_root() -> str:
 
 
 def run_suite(options: Options) -> Report:
-    require_known(options.only, ["gpu", *check_ids()])
+    require_known(options.only, ["gpu", *check_ids(), *options.own])
     if options.only:
         names = [name for name in check_ids() if name in options.only]
     else:
         names = [*PROBES, *(w.id for w in WORKLOADS.values() if w.quick or not options.quick)]
+    names += options.own
     progress = Progress(len(names))
     limit = options.timeout or TIME_LIMIT
     with tempfile.TemporaryDirectory(prefix="torchkiln-bench-", dir=scratch_root()) as folder:
@@ -191,7 +203,6 @@ def run_suite(options: Options) -> Report:
         checks = [gpu_check(facts, options.require_gpu)]
         if not checks[0].blocks:
             say(f"running on {checks[0].detail if facts['gpus'] else 'the CPU, at small size'}")
-            checks += _run_checks(
-                Run(facts, Path(folder), limit, progress.cancelled), names, progress
-            )
+            run = Run(facts, Path(folder), limit, progress.cancelled)
+            checks += _run_checks(run, names, WORKLOADS | options.own, progress)
     return Report(facts, checks)

@@ -7,41 +7,20 @@ module is imported, and leaves alone a version that lacks what it wraps.
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import functools
 import importlib
 import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Any
 
 from .. import folders
 from ..mounts import read_mounts
+from ..patching import Patches, wrap
 from . import integrity
+from .locks import locked
 
-GUARDS: dict[str, Callable[[Any], None]] = {}
-
-
-def _after(module: str) -> Callable[[Callable[[Any], None]], None]:
-    return functools.partial(GUARDS.__setitem__, module)
-
-
-def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Replace `owner.name`. The replacement gets the original as its first argument."""
-
-    def install(replacement: Callable[..., Any]) -> None:
-        if original := getattr(owner, name, None):
-
-            @functools.wraps(original)
-            def wrapper(*args: Any, **kwargs: Any) -> Any:
-                return replacement(original, *args, **kwargs)
-
-            static = isinstance(vars(owner).get(name), staticmethod)
-            setattr(owner, name, staticmethod(wrapper) if static else wrapper)
-
-    return install
+GUARDS = Patches()
 
 
 def relocated_group(folder: str, name: str) -> dict[str, str] | None:
@@ -58,13 +37,13 @@ def relocated_group(folder: str, name: str) -> dict[str, str] | None:
     return group if whole else None
 
 
-@_after("triton.runtime.cache")
+@GUARDS.after("triton.runtime.cache")
 def _triton(module: Any) -> None:
-    @_wrap(module.FileCacheManager, "get_group")
+    @wrap(module.FileCacheManager, "get_group")
     def get_group(_: Any, self: Any, filename: str) -> Any:
         return relocated_group(self.cache_dir, filename)
 
-    @_wrap(module.FileCacheManager, "get_file")
+    @wrap(module.FileCacheManager, "get_file")
     def get_file(original: Any, self: Any, filename: str) -> Any:
         path = original(self, filename)
         return None if path and integrity.is_damaged(path) else path
@@ -73,39 +52,39 @@ def _triton(module: Any) -> None:
     if home := os.environ.get("TRITON_HOME"):
         for kind in ("dump", "override"):
             folder = os.path.join(home, ".triton", kind)
-            _wrap(module, f"default_{kind}_dir")(lambda _, folder=folder: folder)
+            wrap(module, f"default_{kind}_dir")(lambda _, folder=folder: folder)
 
 
-@_after("torch._inductor.runtime.cache_dir_utils")
+@GUARDS.after("torch._inductor.runtime.cache_dir_utils")
 def _inductors_default(module: Any) -> None:
     # Precompiled headers ignore TORCHINDUCTOR_CACHE_DIR, and would go under the shared /tmp.
-    @_wrap(module, "default_cache_dir")
+    @wrap(module, "default_cache_dir")
     def default_cache_dir(
         original: Any, folder: str | None = os.getenv("TORCHINDUCTOR_CACHE_DIR")
     ) -> Any:
         return folder or original()
 
 
-@_after("torch._inductor.codecache")
+@GUARDS.after("torch._inductor.codecache")
 def _inductors_files(module: Any) -> None:
     # Inductor takes any file that exists for a finished one.
-    @_wrap(module, "write")
+    @wrap(module, "write")
     def write(original: Any, content: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(content, *args, **kwargs)
         if integrity.is_cut_short(result[1], content):
             module.write_atomic(result[1], content)
         # Up to torch 2.3 the library is built right after this, in place and under this lock.
         if result[1].endswith(".cpp") and not hasattr(module, "_worker_compile_cpp"):
-            with _locked(os.path.join(module.get_lock_dir(), f"{result[0]}.lock")):
+            with locked(os.path.join(module.get_lock_dir(), f"{result[0]}.lock")):
                 integrity.discard_if_damaged(result[1].removesuffix("cpp") + "so")
         return result
 
-    @_wrap(module, "_worker_compile_cpp")
+    @wrap(module, "_worker_compile_cpp")
     def compile_cpp(original: Any, lock: str, builders: Any, *args: Any, **kwargs: Any) -> Any:
         each = builders if isinstance(builders, (tuple, list)) else [builders]
         targets = [builder.get_target_file_path() for builder in each]
         # The compiler writes in place, so only the holder of a lock can tell unfinished from cut.
-        with _locked(lock + ".guard"):
+        with locked(lock + ".guard"):
             for target in targets:
                 integrity.discard_if_damaged(target)
             result = original(lock, builders, *args, **kwargs)
@@ -113,7 +92,7 @@ def _inductors_files(module: Any) -> None:
                 integrity.note_built(target)
         return result
 
-    @_wrap(getattr(module, "CacheBase", object), "get_local_cache")
+    @wrap(getattr(module, "CacheBase", object), "get_local_cache")
     def get_local_cache(original: Any, self: Any) -> Any:
         try:
             return original(self)
@@ -121,22 +100,22 @@ def _inductors_files(module: Any) -> None:
             return {}
 
 
-@_after("torch._inductor.cpu_vec_isa")
+@GUARDS.after("torch._inductor.cpu_vec_isa")
 def _instruction_set_probes(module: Any) -> None:
     # A cut probe makes Inductor give up vector instructions, for good and in silence.
-    @_wrap(module.VecISA, "check_build")
+    @wrap(module.VecISA, "check_build")
     def check_build(original: Any, self: Any, code: str) -> Any:
         codecache = importlib.import_module("torch._inductor.codecache")
         extra = module._get_isa_dry_compile_fingerprint(self._arch_flags)
         stem = os.path.splitext(codecache.write(code, "cpp", extra=extra)[1])[0]
-        with _locked(stem + ".guard"):
+        with locked(stem + ".guard"):
             integrity.discard_if_damaged(stem + ".so")
             return original(self, code)
 
 
-@_after("torch._inductor.output_code")
+@GUARDS.after("torch._inductor.output_code")
 def _inductors_graphs(module: Any) -> None:
-    @_wrap(module.CompiledFxGraph, "after_deserialization")
+    @wrap(module.CompiledFxGraph, "after_deserialization")
     def after_deserialization(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
         path = sys.modules["torch._inductor.codecache"].get_path(self.cache_key, "py")[2]
         if integrity.is_cut_short(path, self.source_code):
@@ -144,18 +123,18 @@ def _inductors_graphs(module: Any) -> None:
         return original(self, *args, **kwargs)
 
 
-@_after("torch._inductor.runtime.autotune_cache")
+@GUARDS.after("torch._inductor.runtime.autotune_cache")
 def _autotuning(module: Any) -> None:
-    @_wrap(getattr(module, "_LocalAutotuneCacheBackend", object), "_get")
+    @wrap(getattr(module, "_LocalAutotuneCacheBackend", object), "_get")
     def get(original: Any, self: Any, key: str) -> Any:
         integrity.discard_if_damaged(key)
         return original(self, key)
 
 
-@_after("torch._inductor.triton_bundler")
+@GUARDS.after("torch._inductor.triton_bundler")
 def _bundled_kernels(module: Any) -> None:
     # A graph's kernels are unpacked only into folders that are empty.
-    @_wrap(module.TritonBundler, "read_and_emit")
+    @wrap(module.TritonBundler, "read_and_emit")
     def read_and_emit(original: Any, bundle: Any) -> Any:
         for kernel in getattr(bundle, "kernel_artifacts", bundle):
             folder = os.path.join(module.triton_cache_dir(kernel.device), kernel.kernel_hash)
@@ -166,26 +145,10 @@ def _bundled_kernels(module: Any) -> None:
         return original(bundle)
 
 
-@contextlib.contextmanager
-def _locked(path: str) -> Iterator[bool]:
-    """Hold a lock that the kernel frees when we die. Yields False where there are none."""
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX)
-        except OSError:
-            yield False
-            return
-        try:
-            yield True
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # a forked child shares the descriptor
-
-
-@_after("torch.utils.file_baton")
+@GUARDS.after("torch.utils.file_baton")
 def _extension_locks(module: Any) -> None:
     # The baton is a plain file, which a killed build leaves behind for the next job to wait on.
-    @_wrap(module.FileBaton, "try_acquire")
+    @wrap(module.FileBaton, "try_acquire")
     def try_acquire(original: Any, self: Any) -> Any:
         path = os.path.realpath(self.lock_file_path)
         folder = os.path.dirname(path)
@@ -196,7 +159,7 @@ def _extension_locks(module: Any) -> None:
         if getattr(self, "_guard", None):
             return False
         with contextlib.ExitStack() as stack:
-            if stack.enter_context(_locked(path + ".guard")):
+            if stack.enter_context(locked(path + ".guard")):
                 integrity.discard(path)
                 for name in os.listdir(folder):
                     if name.endswith((".o", ".so")):
@@ -205,7 +168,7 @@ def _extension_locks(module: Any) -> None:
                 self._guard = stack.pop_all()
         return acquired
 
-    @_wrap(module.FileBaton, "release")
+    @wrap(module.FileBaton, "release")
     def release(original: Any, self: Any) -> None:
         with vars(self).pop("_guard", contextlib.nullcontext()):
             original(self)

@@ -16,6 +16,7 @@ from . import integrity, place
 
 DEFAULT_CAP = "10G"
 IN_USE = ".in-use"
+LEDGER = ".restored"  # a line for each snapshot that was unpacked; `!` marks a damaged one
 # In these, an entry is a folder whose files belong together.
 _BY_FOLDER = ("triton", "extensions", "vllm", "flashinfer")
 
@@ -110,6 +111,8 @@ def prune(private: str, cap: int, *, mend: bool = False) -> Pruned:
         evicted = to_evict(removable, total, cap)
         for entry in evicted:
             _remove(entry.path)
+        for namespace in namespaces(private) if evicted or mend else ():
+            integrity.discard(str(namespace / LEDGER))  # so that snapshots fill the gaps again
     freed = sum(entry.size for entry in evicted)
     return Pruned(freed, total - freed, busy)
 

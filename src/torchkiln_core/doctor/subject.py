@@ -130,7 +130,8 @@ class Subject:
             edit.apply(env)
         home = self.given.get("HOME", os.path.expanduser("~"))
         env.setdefault("PYTHONUSERBASE", f"{home}/.local")
-        env["PYTHONDONTWRITEBYTECODE"] = "1"
+        env |= {"PYTHONDONTWRITEBYTECODE": "1", "TORCHKILN_SNAPSHOTS": "off"}
+        env["TORCHKILN_SKIP"] = f"{self.given.get('TORCHKILN_SKIP', '')},snapshots"
         if env.get("TORCHKILN", "").strip().lower() == "warn":
             env["TORCHKILN"] = "off"
         return env | dict.fromkeys(_OWN_FOLDERS, self.scratch) if self.scratch else env

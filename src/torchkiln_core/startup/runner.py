@@ -11,6 +11,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, Callable, cast
 
 from ..cache.guards import GUARDS
+from ..patching import Patches
+from ..shortcuts import SHORTCUTS
 from . import TRIGGERS, Hook, foreign_entries, mode
 from .messages import report
 from .repairs import REPAIRS, shadows
@@ -19,6 +21,7 @@ from .suspects import distribution_of
 
 _one_thread = threading.RLock()
 _stages_done: set[str] = set()
+_PATCHES = {"cache-guards": GUARDS, "shortcuts": SHORTCUTS}  # by their names in TORCHKILN_SKIP
 
 
 @functools.cache
@@ -45,11 +48,11 @@ def drop_standard_libraries(entries: list[str]) -> None:
         report(session)
 
 
-class _ThenGuard:
-    """A module's own loader, which calls a guard once the module has run."""
+class _ThenPatch:
+    """A module's own loader, which patches the module once it has run."""
 
-    def __init__(self, loader: Any, guard: Callable[[Any], None], hook: Hook) -> None:
-        self._loader, self._guard, self._hook = loader, guard, hook
+    def __init__(self, loader: Any, hook: Hook) -> None:
+        self._loader, self._hook = loader, hook
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -57,35 +60,41 @@ class _ThenGuard:
     def exec_module(self, module: Any) -> None:
         module.__spec__.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        try:
-            self._guard(module)
-        except Exception as error:
-            self._hook.fault(error)
+        for patches in _wanted():
+            try:
+                if patch := patches.get(module.__name__):
+                    patch(module)
+            except Exception as error:
+                self._hook.fault(error)
 
 
-def _guarded(hook: Hook, name: str, path: Any) -> ModuleSpec | None:
+def _wanted() -> list[Patches]:
+    return [patches for name, patches in _PATCHES.items() if name not in _session().skipped]
+
+
+def _patched(hook: Hook, name: str, path: Any) -> ModuleSpec | None:
     for finder in sys.meta_path:
         if (
             finder is not hook
             and hasattr(finder, "find_spec")
             and (spec := finder.find_spec(name, path))
         ):
-            spec.loader = cast(Any, _ThenGuard(spec.loader, GUARDS[name], hook))
+            spec.loader = cast(Any, _ThenPatch(spec.loader, hook))
             return spec
     return None
 
 
 def before_import(hook: Hook, name: str, path: object) -> ModuleSpec | None:
     """A spec for `name`, or None to let the usual finders make it."""
-    if name in GUARDS:
-        return _guarded(hook, name, path)
+    if any(name in patches for patches in _PATCHES.values()):
+        return _patched(hook, name, path)
     with _one_thread:
         session = _session()
         stages = {"base", *TRIGGERS[name]} - _stages_done if name in TRIGGERS else set()
         _stages_done.update(stages)
         run_repairs(session, stages, hook.fault)
-        if "stack" in stages and session.act and "cache-guards" not in session.skipped:
-            hook.watched |= set(GUARDS)
+        if "stack" in stages and session.act:
+            hook.watched |= {name for patches in _wanted() for name in patches}
         hidden = "python-path" not in session.skipped and shadows.is_hidden(session, name)
         report(session)
     if not hidden:

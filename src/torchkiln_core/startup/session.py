@@ -23,6 +23,8 @@ from ..mounts import Mount, read_mounts
 
 # Checksums of what an ancestor process set, said and found to work.
 STATE = "TORCHKILN_STATE"
+_SWITCH = {"": None, "auto": None} | dict.fromkeys(("on", "1", "true", "yes"), True)
+_SWITCH |= dict.fromkeys(("off", "0", "false", "no"), False)
 NETWORK_RISK = "nodes that share it can fail with stale file handles; a local disk is safer"
 
 
@@ -178,16 +180,37 @@ class Session:
         return all(self.origin_of(name) == self.stack.site for name in ("torch", "triton"))
 
     @cached_property
+    def packs(self) -> bool:
+        """Whether TORCHKILN_CACHE holds snapshots, and not the live cache."""
+        asked, switch = self.env.get("TORCHKILN_CACHE"), self.env.get("TORCHKILN_SNAPSHOTS", "")
+        wanted = _SWITCH.get(switch.strip().lower())
+        if switch.strip().lower() not in _SWITCH:
+            self.warn(f"TORCHKILN_SNAPSHOTS={switch} is none of on, off and auto; taking auto")
+        if wanted and not asked:
+            self.warn("TORCHKILN_SNAPSHOTS=on needs a folder: set TORCHKILN_CACHE")
+        if not asked or wanted is not None:
+            return bool(asked and wanted)
+        existing = os.path.realpath(folders.nearest_existing(asked))
+        return Folder(asked, None, 0, folders.kind_of(existing, self.mounts)).is_network
+
+    @cached_property
+    def store(self) -> str | None:
+        """This uid's folder there. It need not be writable: a job then only restores."""
+        return place.private_folder(self.env["TORCHKILN_CACHE"]) if self.packs else None
+
+    @cached_property
     def private(self) -> Folder | None:
         """This uid's folder in the best place to write."""
         asked, problem = self.env.get("TORCHKILN_CACHE"), None
-        if asked:
+        if asked and not self.packs:
             folder = place.examine_root(asked, self.mounts)
             if not (problem := place.unfit(folder)):
                 if folder.is_network:
                     self.warn(f"TORCHKILN_CACHE={asked} is on {folder.kind}: {NETWORK_RISK}")
                 return folder
-        roots = place.default_roots(self.env)
+        roots = (
+            root for root in place.default_roots(self.env) if not (self.packs and root == asked)
+        )
         chosen = place.choose(place.examine_root(root, self.mounts) for root in roots)
         if problem and chosen:
             self.warn(f"TORCHKILN_CACHE={asked} {problem}; the cache is {chosen.path}")

@@ -15,4 +15,4 @@ def build(setting: Setting) -> Case:
     return Case(model, [inputs], compile=compiled(mode="max-autotune"), repeats=10)
 
 
-WORKLOAD = Workload("matmul-autotune", build, Needs(gpu_gb=3), autotunes=True)
+WORKLOAD = Workload("matmul-autotune", build, Needs(gpu_gb=3), alone=True)

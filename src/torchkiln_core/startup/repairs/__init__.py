@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Callable, NamedTuple
 
 from ..session import Session
-from . import caches, compilers, cuda, home, libraries, shadows, workers
+from . import caches, compilers, cuda, home, known_bugs, libraries, shadows, warmth, workers
 
 
 class Repair(NamedTuple):
@@ -15,7 +15,7 @@ class Repair(NamedTuple):
 
 
 def _check_switches(session: Session) -> None:
-    names = [*(repair.name for repair in REPAIRS[1:]), "cache-guards"]
+    names = [*(repair.name for repair in REPAIRS[1:]), "cache-guards", "shortcuts"]
     if unknown := session.skipped - set(names):
         session.warn(
             f"TORCHKILN_SKIP: {', '.join(sorted(unknown))} is not among {', '.join(names)}"
@@ -39,6 +39,8 @@ REPAIRS = (
     Repair("gpu", "kernels", cuda.check_gpus),
     Repair("architectures", "stack", cuda.list_architectures),
     Repair("cache", "stack", caches.place_caches),
+    Repair("snapshots", "stack", warmth.restore_and_save),
     Repair("home-files", "files", home.redirect_other_files),
     Repair("workers", "stack", workers.size_workers),
+    Repair("known-bugs", "stack", known_bugs.avoid),
 )

@@ -86,7 +86,7 @@ def _users_triton_folder(session: Session) -> str | None:
     return None
 
 
-def _cap(session: Session) -> int:
+def cap_of(session: Session) -> int:
     try:
         return upkeep.parse_size(session.env.get("TORCHKILN_CACHE_SIZE") or upkeep.DEFAULT_CAP)
     except ValueError as error:
@@ -118,7 +118,7 @@ def place_caches(session: Session) -> None:
         if name == "TRITON_CACHE_DIR" and (theirs := _users_triton_folder(session)):
             folder, why = theirs, "it follows the folder that you set"
         session.settle(name, session.make_folder(folder), why, partial(_judge, session, name))
-    cap = _cap(session)
+    cap = cap_of(session)
     # Compile workers leave it to the process that started them.
     if session.act and not session.knows("holds", live, str(os.getppid())):
         upkeep.prune_if_overdue(session.make_folder(live), cap)

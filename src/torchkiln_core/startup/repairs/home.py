@@ -70,7 +70,7 @@ def _redirect(session: Session, name: str, usual: str, depth: int = 0, loud: boo
     theirs = session.env.get(name)
     folder = os.path.abspath(os.path.expanduser(theirs or usual))
     problem = folders.write_problem(folder)
-    if name == "TRITON_HOME" and not problem and session.stack.triton < (3, 0):  # it always dumps
+    if name == "TRITON_HOME" and not problem:  # Triton 2.2 dumps there on every compile
         problem = place.unfit(folders.examine(folder, session.mounts))
     if not problem or not session.private:
         return

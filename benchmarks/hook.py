@@ -1,6 +1,6 @@
 """What the start-up hook costs. Run it in the image.
 
-docker run --rm -i torchkiln:cu130 python - < scripts/measure-startup.py
+docker run --rm -i torchkiln:cu130 python - < benchmarks/hook.py
 """
 
 import os

@@ -1,0 +1,252 @@
+"""torchkiln beside a fair baseline, in one run: `nox -s compare`. See docs/measurements.md.
+
+The baseline is the same image with TORCHKILN=off: the same wheels, bytecode, gcc and nvcc, and
+default settings. The sides of a comparison take turns, and must compute the same result.
+"""
+
+import argparse
+import json
+import math
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torchkiln import bake, engines, paths, process, run
+from torchkiln.build import sif
+from torchkiln.certify import host
+from torchkiln.engines import Bind, Launch, Oci
+from torchkiln.matrix import load_matrix
+from torchkiln.target import Target, apptainer_target, resolve
+from torchkiln_core.errors import KilnError, run_command, say
+from torchkiln_core.files import write_atomically
+
+HERE = Path(__file__).resolve().parent
+JOB = ["python", "/benchmarks/job.py"]
+BASELINE = {"TORCHKILN": "off"}
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Bench:
+    target: Target
+    scratch: Path
+    rounds: int
+    bare: str | None
+
+    def node(self) -> Path:
+        """The local disk of a node that has seen no job."""
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        for name in ("tmp", "home", "cache"):
+            (folder / name).mkdir()
+        return folder
+
+    def job(self, *words: str, node: Path | None = None, **more: Any) -> Figures:
+        disk, gpu = node or self.node(), host.has_gpu() and words[0] != "ranks"
+        target: Target = more.pop("target", self.target)
+        binds = [Bind(HERE, "/benchmarks"), *more.pop("binds", [])]
+        places = {"tmp": "/tmp", "home": "/home/user", "cache": "/cache"}
+        binds += [Bind(disk / name, inside, writable=True) for name, inside in places.items()]
+        env = {"USER": "user", **(host.gpu_env() if gpu else {}), **more.pop("env", {})}
+        user = os.getuid() if target.engine.name == "docker" else None
+        launch = Launch(target.image, [*JOB, *words], gpu, env, binds, user, home="/home/user")
+        launched = time.time()
+        outcome = engines.run(target.engine, replace(launch, **more))
+        if node is None:
+            shutil.rmtree(disk, ignore_errors=True)
+        if outcome.status != 0:
+            raise process.failure(f"the job {words[0]}", outcome.stderr)
+        figures: Figures = json.loads(outcome.stdout.splitlines()[-1])
+        return figures | {"to_first_step_s": figures["done_at"] - launched}
+
+    def in_turn(self, sides: Mapping[str, Callable[[], Figures]]) -> dict[str, list[Figures]]:
+        runs: dict[str, list[Figures]] = {name: [] for name in sides}
+        for _ in range(self.rounds):
+            for name, side in sides.items():
+                runs[name].append(figures := side())
+                say(f"{name}: {json.dumps(figures)}")
+        results = [each["result"] for side in runs.values() for each in side]
+        if not all(math.isclose(each, results[0], rel_tol=1e-4) for each in results):
+            raise KilnError(f"the results differ: {results}", "A shortcut has changed them.")
+        return runs
+
+
+@dataclass(frozen=True)
+class Row:
+    measure: str
+    figure: str
+    baseline: list[Figures]
+    ours: list[Figures]
+
+    def medians(self) -> list[float]:
+        return [
+            statistics.median(f[self.figure] for f in side) for side in (self.baseline, self.ours)
+        ]
+
+
+def _cold_then_warm(bench: Bench, kind: str, env: Mapping[str, str], name: str) -> dict[str, Any]:
+    """Two sides: the second starts on the disk that the first has just left."""
+    disks: list[Path] = []
+
+    def cold() -> Figures:
+        disks.append(bench.node())
+        return bench.job(kind, node=disks[-1], env=env)
+
+    def warm() -> Figures:
+        return bench.job(kind, node=disks[-1], env=env)
+
+    return {f"{name}, cold": cold, f"{name}, warm": warm}
+
+
+def gpt(bench: Bench) -> Iterator[Row]:
+    target, shared = bench.target, bench.node()
+    launch = run.launch_for(
+        target,
+        [*JOB, "gpt"],
+        gpu=None,
+        cache=None,
+        binds=[f"{HERE}:/benchmarks"],
+        env=[],
+        engine_options=[],
+    )
+    is_oci = isinstance(target.engine, Oci)
+    out = None if is_oci else bench.scratch / f"baked{Path(target.image).suffix}"
+    [made] = bake.bake(target, launch, "torchkiln:compare-baked" if is_oci else None, out)
+    baked = replace(target, image=made)
+    snapshots = partial(
+        bench.job,
+        "gpt",
+        env={"TORCHKILN_CACHE": "/shared", "TORCHKILN_SNAPSHOTS": "on"},
+        binds=[Bind(shared, "/shared", writable=True)],
+    )
+    try:
+        snapshots()
+        ours = {
+            "snapshot": snapshots,
+            "baked": partial(bench.job, "gpt", target=baked, read_only=True),
+        }
+        runs = bench.in_turn(_cold_then_warm(bench, "gpt", BASELINE, "baseline") | ours)
+    finally:
+        if isinstance(target.engine, Oci):
+            process.ask(target.engine.program, "rmi", made)
+    for source in ours:
+        for state in ("cold", "warm"):
+            title = f"GPT on a new node, {source}, against the {state} baseline"
+            yield Row(title, "to_first_step_s", runs[f"baseline, {state}"], runs[source])
+
+
+def cpu(bench: Bench) -> Iterator[Row]:
+    sides = _cold_then_warm(bench, "cpu", BASELINE, "baseline")
+    runs = bench.in_turn(sides | _cold_then_warm(bench, "cpu", {}, "ours"))
+    for state in ("cold", "warm"):
+        yield Row(
+            f"CPU graph, {state}",
+            "first_call_s",
+            runs[f"baseline, {state}"],
+            runs[f"ours, {state}"],
+        )
+
+
+def gpu(bench: Bench) -> Iterator[Row]:
+    if not host.has_gpu():
+        say("gpu: left out, for want of a GPU")
+        return
+    job = partial(bench.job, "linear")
+    runs = bench.in_turn({"baseline": partial(job, env=BASELINE), "ours": job})
+    for figure in ("first_call_s", "to_first_step_s"):
+        yield Row("a small model on the GPU, cold", figure, runs["baseline"], runs["ours"])
+
+
+def sifs(bench: Bench) -> Iterator[Row]:
+    """Each is made once: the default takes many minutes."""
+    apptainer, (engine, image) = engines.find_apptainer(), (bench.target.engine, bench.target.image)
+    files = {name: bench.scratch / f"{name}.sif" for name in ("baseline", "ours")}
+    source = f"docker-daemon://{image}" if engine.name == "docker" else image
+    if engine.name == "podman" or Path(image).is_file():
+        say("sifs: left out; it needs Docker's image, or a sandbox")
+        return
+    started = time.monotonic()
+    process.run(
+        [apptainer.program, "build", "--disable-cache", files["baseline"], source],
+        "apptainer build",
+    )
+    between = time.monotonic()
+    if isinstance(engine, Oci):
+        sif.make_sif(engine, apptainer, image, files["ours"])
+    else:
+        sif.unpack(apptainer, Path(image), bench.scratch / "root")
+        sif.pack(apptainer, bench.scratch / "root", files["ours"], "zstd")
+    seconds = {"baseline": between - started, "ours": time.monotonic() - between}
+    made = [[{"made_s": seconds[n], "size_gb": f.stat().st_size / 1e9}] for n, f in files.items()]
+    yield from (Row("making the SIF, once", figure, *made) for figure in ("made_s", "size_gb"))
+    # Both with the start-up hook, and warm: only the file's making differs.
+    sides = {
+        name: partial(bench.job, "linear", node=bench.node(), target=apptainer_target(file))
+        for name, file in files.items()
+    }
+    for side in sides.values():
+        side()
+    runs = bench.in_turn(sides)
+    yield Row("a small model from the SIF, warm", "to_first_step_s", runs["baseline"], runs["ours"])
+
+
+def steady(bench: Bench) -> Iterator[Row]:
+    if not bench.bare:
+        say("steady: left out; --bare names a Python with the same wheels and no container")
+        return
+    disk, words = bench.node(), ("gpt", "200")
+    env = {"PYTHONPATH": str(paths.CORE.parent), "HOME": f"{disk}/home", "TMPDIR": f"{disk}/tmp"}
+
+    def bare() -> Figures:
+        command = [str(bench.bare), str(HERE / "job.py"), *words]
+        return dict(
+            json.loads(subprocess.check_output(command, env=os.environ | env).splitlines()[-1])
+        )
+
+    runs = bench.in_turn({"bare": bare, "ours": partial(bench.job, *words, node=bench.node())})
+    yield Row("GPT's steady step, against no container", "step_ms", runs["bare"], runs["ours"])
+
+
+def ranks(bench: Bench) -> Iterator[Row]:
+    if not isinstance(bench.target.engine, Oci):
+        say("ranks: left out; Apptainer can't set the limits")
+        return
+    job = partial(bench.job, "ranks", cpus=2, memory_gb=8)
+    runs = bench.in_turn({"baseline": partial(job, env=BASELINE), "ours": job})
+    for figure in ("to_first_step_s", "peak_mb"):
+        yield Row("4 ranks on 2 CPUs and 8 GB", figure, runs["baseline"], runs["ours"])
+
+
+MEASURES = {measure.__name__: measure for measure in (gpt, cpu, gpu, sifs, steady, ranks)}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", nargs="?", default="cu130", help="as for `torchkiln certify`")
+    parser.add_argument("--only", action="append", choices=MEASURES)
+    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
+    parser.add_argument("--bare", metavar="PYTHON", help="one with the same wheels, for `steady`")
+    parser.add_argument("--out", type=Path, default=paths.DIST / "compare.json", metavar="FILE")
+    args = parser.parse_args()
+    target, rows = resolve(args.target, None, load_matrix(paths.MATRIX)), []
+    print("| measure | figure | baseline | torchkiln | ratio |\n|---|---|---|---|---|")
+    for name in args.only or MEASURES:
+        with tempfile.TemporaryDirectory(prefix="torchkiln-compare-") as scratch:
+            for row in MEASURES[name](Bench(target, Path(scratch), args.rounds, args.bare)):
+                theirs, ours = row.medians()
+                cells = f"{theirs:.2f} | {ours:.2f} | {theirs / ours:.2f}x"
+                print(f"| {row.measure} | {row.figure} | {cells} |", flush=True)
+                rows.append(vars(row))
+                write_atomically(args.out, json.dumps({"schema": 1, "rows": rows}, indent=1))
+    return 0
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,107 @@
+"""What compare.py starts in each container: an ordinary script that compiles a model.
+
+Usage: job.py gpt|cpu|linear|ranks [STEPS]. The last line of its output is JSON.
+"""
+
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+STARTED = time.time()
+MANY_CORES = 64
+
+
+def model_and_inputs(kind: str, torch: Any) -> tuple[Any, Any]:
+    from torchkiln_core.bench.declare import Setting
+    from torchkiln_core.bench.workloads import WORKLOADS
+
+    device = "cuda" if kind != "cpu" and torch.cuda.is_available() else "cpu"
+    if kind == "linear":
+        model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.GELU()).to(device)
+        return model, [torch.randn(64, 256, device=device)]
+    name = "cpu-graph" if kind == "cpu" else "gpt-train"
+    case = WORKLOADS[name].build(Setting(device, device == "cpu", None, "", ()))
+    return case.model, case.inputs[0]
+
+
+def compile_and_run(kind: str, steps: int) -> dict[str, Any]:
+    import torch
+
+    imported = time.time()
+    torch.manual_seed(0)
+    model, inputs = model_and_inputs(kind, torch)
+    on_gpu, trains = inputs[0].is_cuda, kind in ("gpt", "rank")
+    called = time.time()
+    compiled = torch.compile(model, fullgraph=True)
+
+    def step() -> float:
+        with (
+            torch.set_grad_enabled(trains),
+            torch.autocast("cuda", torch.bfloat16, trains and on_gpu),
+        ):
+            output = compiled(*inputs)
+        if trains:
+            model.zero_grad()
+            output[0].backward()
+        return float((output[0] if trains else output).detach().sum())  # waits for the GPU
+
+    result = step()
+    done, times = time.time(), []
+    for _ in range(steps):
+        before = time.perf_counter()
+        step()
+        times.append(1000 * (time.perf_counter() - before))
+    counters = torch._dynamo.utils.counters["inductor"]
+    return {
+        "started_at": STARTED,
+        "done_at": done,
+        "import_s": imported - STARTED,
+        "first_call_s": done - called,
+        "step_ms": statistics.median(times) if times else None,
+        "result": result,
+        "graphs_compiled": counters["fxgraph_cache_miss"],
+    }
+
+
+def _memory_mb() -> float:
+    """Of all the container's processes; what they share counts once."""
+    total = 0
+    for path in Path("/proc").glob("[0-9]*/smaps_rollup"):
+        try:
+            total += sum(map(int, re.findall(r"(?m)^Pss: +(\d+)", path.read_text())))
+        except OSError:
+            continue
+    return total / 1024
+
+
+def ranks() -> dict[str, Any]:
+    flags = ["--nproc-per-node=4", "--master-addr=127.0.0.1"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", *flags, __file__, "rank"]
+    peak = 0.0
+    with subprocess.Popen(launcher, stdout=subprocess.PIPE, text=True) as job:
+        while job.poll() is None:
+            peak = max(peak, _memory_mb())
+            time.sleep(0.5)
+        assert job.stdout
+        lines = re.findall(r"\{.*?\}", job.stdout.read())
+    if job.returncode:
+        sys.exit(job.returncode)
+    last: dict[str, Any] = max(map(json.loads, lines), key=lambda rank: rank["done_at"])
+    return last | {"peak_mb": peak}
+
+
+def main(kind: str, steps: str = "0") -> None:
+    if kind == "rank" and len(os.sched_getaffinity(0)) < MANY_CORES:
+        # The one thing that is faked: the cores of a large host, which a quota does not hide.
+        vars(os)["sched_getaffinity"] = lambda _: set(range(MANY_CORES))
+    print(json.dumps(ranks() if kind == "ranks" else compile_and_run(kind, int(steps))))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

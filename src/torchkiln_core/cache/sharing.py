@@ -1,0 +1,60 @@
+"""A live cache with its snapshots and the image's seeds: what to restore, and when to save."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import layout
+from . import snapshots
+from .locks import locked
+from .upkeep import LEDGER
+
+
+def store_of(private: str, live: str) -> Path:
+    return Path(private, "snapshots", os.path.basename(live))
+
+
+class Shared(NamedTuple):
+    live: Path
+    store: Path | None
+
+    def _all(self) -> list[Path]:
+        seeds = snapshots.listed(Path(layout.SEEDS, self.live.name))
+        return [*seeds, *(snapshots.listed(self.store) if self.store else [])]
+
+    def _ledger(self) -> set[str]:
+        try:
+            return set((self.live / LEDGER).read_text().split())
+        except FileNotFoundError:
+            return set()
+
+    def _pending(self) -> list[Path]:
+        done = {line.lstrip("!") for line in self._ledger()}
+        return [path for path in self._all() if path.name not in done]
+
+    def restore(self, cap: int) -> snapshots.Restored:
+        """One process of a node unpacks, and the others wait for it."""
+        result = snapshots.Restored(0, [])
+        if not self._pending():
+            return result
+        with locked(f"{self.live}/{LEDGER}.lock"):
+            for _ in range(5):  # a prune may replace them as we read
+                with contextlib.suppress(FileNotFoundError):
+                    pending, space = self._pending(), os.statvfs(self.live)
+                    room = min(cap, space.f_bavail * space.f_frsize // 2 or cap)
+                    result = snapshots.restore(pending, self.live, room)
+                    lines = (f"{'!' * (p in result.damaged)}{p.name}\n" for p in pending)
+                    with (self.live / LEDGER).open("a") as ledger:
+                        ledger.writelines(lines)
+                    break
+        return result
+
+    def save(self) -> Path | None:
+        assert self.store
+        with locked(f"{self.live}/{LEDGER}.lock"):
+            ledger = self._ledger()
+            sound = [path for path in self._all() if f"!{path.name}" not in ledger]
+            return snapshots.save(self.live, self.store, sound)

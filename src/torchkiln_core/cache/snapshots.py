@@ -1,0 +1,191 @@
+"""Packed copies of compiled code, for file systems that can't take live writes.
+
+A store is a folder of zip files, one store for each live cache's name. A snapshot is never changed:
+it appears whole under a name of its own, and goes only once another holds all that it held.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import time
+import zipfile
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import IO, Callable, NamedTuple
+
+from . import integrity
+
+COMMENT = b"torchkiln snapshot 1"
+# Kernels and graphs. Not AOTInductor's packages, which hold weights; not precompiled headers,
+# which are large and soon made; not extensions, which ninja ties to their paths.
+_COMPILED = re.compile(
+    r"(inductor/(\w\w|fxgraph|aotautograd|cache|dynamo|torchkiln)|triton/[\w-]{20,}"
+    r"|jiterator|vllm/torch_compile_cache)(/[\w+=,@-][\w.+=,@-]*)+",
+    re.ASCII,
+)
+_PASSING = re.compile(r"\.(lock|guard|tmp|pyc)$|/tmp\.pid_")
+_UNREADABLE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+_ABANDONED_AFTER = 3600
+
+
+class Restored(NamedTuple):
+    files: int
+    damaged: list[Path]
+
+
+def belongs(name: str) -> bool:
+    """Whether a relative path is compiled code. One that could lead out of the cache is not."""
+    return bool(_COMPILED.fullmatch(name)) and not _PASSING.search(name)
+
+
+def listed(store: Path) -> list[Path]:
+    """The newest first."""
+    try:
+        return sorted((p for p in store.iterdir() if p.suffix == ".zip"), reverse=True)
+    except OSError:
+        return []
+
+
+def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    if archive.comment != COMMENT:
+        raise zipfile.BadZipFile("not a snapshot of this format")
+    return [member for member in archive.infolist() if belongs(member.filename)]
+
+
+def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo, live: Path) -> bool:
+    target = live / member.filename
+    if os.path.lexists(target):
+        return False
+    target.parent.mkdir(0o700, parents=True, exist_ok=True)
+    new = target.with_name(f"{os.getpid()}.tmp")
+    try:
+        with archive.open(member) as source, new.open("wb") as out:
+            shutil.copyfileobj(source, out)  # its checksum is checked at the end
+        new.rename(target)
+    except BaseException:
+        integrity.discard(str(new))
+        raise
+    return True
+
+
+def restore(snapshots: Iterable[Path], live: Path, room: int) -> Restored:
+    """Unpack what `live` lacks, up to `room` bytes. Raises FileNotFoundError if one has gone."""
+    files, damaged = 0, []
+    for path in snapshots:
+        with path.open("rb") as file:
+            try:
+                with zipfile.ZipFile(file) as archive:
+                    for member in _members(archive):
+                        if member.file_size <= room and _unpack(archive, member, live):
+                            files, room = files + 1, room - member.file_size
+            except _UNREADABLE:
+                damaged.append(path)
+    return Restored(files, damaged)
+
+
+def _index(snapshots: Iterable[Path]) -> set[tuple[str, int]]:
+    known = set()
+    for path in snapshots:
+        with contextlib.suppress(*_UNREADABLE), zipfile.ZipFile(path) as archive:
+            known |= {(member.filename, member.file_size) for member in _members(archive)}
+    return known
+
+
+def _compiled_files(live: Path) -> Iterator[tuple[str, int]]:
+    for folder, _, names in os.walk(live):
+        for path in (f"{folder}/{name}" for name in names):
+            name = path[len(str(live)) + 1 :]
+            if belongs(name) and not os.path.islink(path):
+                with contextlib.suppress(FileNotFoundError):
+                    yield name, os.path.getsize(path)
+
+
+def _publish(store: Path, stamp: str, fill: Callable[[zipfile.ZipFile], None]) -> Path | None:
+    store.parents[2].mkdir(parents=True, exist_ok=True)
+    for folder in (store.parents[1], store.parent, store):  # private, whatever the umask
+        folder.mkdir(0o700, exist_ok=True)
+    path = store / f"{stamp}-{os.urandom(8).hex()}.zip"
+    new = path.with_suffix(".tmp")
+    try:
+        with os.fdopen(os.open(new, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            if not _write(file, fill):
+                return None
+            file.flush()
+            os.fsync(file.fileno())
+        return new.rename(path)
+    finally:
+        integrity.discard(str(new))
+
+
+def _write(file: IO[bytes], fill: Callable[[zipfile.ZipFile], None]) -> bool:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.comment = COMMENT
+        fill(archive)
+        return bool(archive.filelist)
+
+
+def save(live: Path, store: Path, others: Iterable[Path]) -> Path | None:
+    """Pack what none of `others` holds. With nothing new, nothing is written."""
+    new = sorted(set(_compiled_files(live)) - _index(others))
+    # A compiler of another job may be half-way through one.
+    whole = [name for name, _ in new if not integrity.is_damaged(str(live / name))]
+
+    def fill(archive: zipfile.ZipFile) -> None:
+        for name in whole:
+            with contextlib.suppress(FileNotFoundError):
+                archive.writestr(name, (live / name).read_bytes())
+
+    return _publish(store, f"{time.time_ns():020}", fill) if whole else None
+
+
+def is_whole(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return bool(_members(archive)) and archive.testzip() is None
+    except _UNREADABLE:
+        return False
+
+
+def _is_of_a_later_format(path: Path) -> bool:
+    with contextlib.suppress(*_UNREADABLE), zipfile.ZipFile(path) as archive:
+        return archive.comment != COMMENT and archive.comment.startswith(COMMENT[:-1])
+    return False
+
+
+def _readable(path: Path, seen: Collection[str]) -> Iterator[tuple[str, bytes, int]]:
+    """What can be saved of one snapshot. An error of the file system is not damage: it goes up."""
+    damage = _UNREADABLE[1:]
+    with contextlib.suppress(*damage), zipfile.ZipFile(path) as archive:
+        for member in _members(archive):
+            if member.filename not in seen:
+                with contextlib.suppress(*damage):
+                    yield member.filename, archive.read(member), member.compress_size
+
+
+def compact(store: Path, cap: int) -> None:
+    """Merge a store into one snapshot of the newest `cap` bytes. Jobs may use it meanwhile."""
+    for path in store.glob("*.tmp"):
+        with contextlib.suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - _ABANDONED_AFTER:
+                path.unlink()
+    old = [path for path in listed(store) if not _is_of_a_later_format(path)]
+    if not old or (len(old) == 1 and old[0].stat().st_size <= cap and is_whole(old[0])):
+        return
+
+    def fill(archive: zipfile.ZipFile) -> None:
+        room, seen = cap, set[str]()
+        for path in old:
+            with contextlib.suppress(FileNotFoundError):  # merged by another prune
+                for name, data, packed in _readable(path, seen):
+                    if (room := room - packed) < 0:
+                        return
+                    archive.writestr(name, data)
+                    seen.add(name)
+
+    _publish(store, old[0].name.partition("-")[0], fill)
+    for path in old:
+        integrity.discard(str(path))

@@ -1,0 +1,126 @@
+"""Work that torch and Triton repeat in every process, and whose outcome the image knows.
+
+They apply only to the image's own, unedited packages, and change no key and no compiled code.
+"""
+
+from __future__ import annotations
+
+import functools
+import glob
+import json
+import os
+import shutil
+import subprocess
+import threading
+from types import SimpleNamespace
+from typing import Any, Callable
+
+from . import layout, stack
+from .patching import Patches, wrap
+
+SHORTCUTS = Patches()
+_GXX = "/usr/bin/g++"
+
+
+def _recorded_key(package: str, module: Any) -> str | None:
+    """The build's, while every file that it was made from is as it was."""
+    ours = stack.load()
+    folder = f"{ours.site}/{package}"
+    with open(layout.KEYS) as file:
+        key: str | None = json.load(file)[package].get(module.__name__)
+    if not (key and module.__file__.startswith(folder + "/")):
+        return None
+    sizes, newest = stack.survey(folder)
+    return (
+        key if sizes == ours.surveys[package] and newest <= os.stat(layout.STACK).st_mtime else None
+    )
+
+
+def _known_key(module: Any, package: str, decode: Callable[[str], Any]) -> None:
+    original = getattr(module, name := f"{package}_key", None)
+    if getattr(original, "__module__", None) != module.__name__:
+        return
+    known = functools.cache(lambda: _recorded_key(package, module))
+
+    @wrap(module, name)
+    def key(compute: Any) -> Any:
+        return decode(str(known())) if known() else compute()
+
+    @wrap(getattr(module, name), "set")  # torch lets a program set a key of its own
+    def set_key(set_it: Any, value: Any) -> None:
+        nonlocal known
+        known = functools.cache(lambda: None)
+        set_it(value)
+
+
+@SHORTCUTS.after("triton.runtime.cache")
+def _triton_key(module: Any) -> None:
+    _known_key(module, "triton", str)  # it would read 400 MB
+
+
+SHORTCUTS.after("triton.compiler.compiler")(SHORTCUTS["triton.runtime.cache"])  # up to Triton 3.4
+
+
+def _uses_our_compiler() -> bool:
+    from torch._inductor import cpp_builder
+
+    found = shutil.which(cpp_builder.get_cpp_compiler()) or ""
+    return os.path.realpath(found) == os.path.realpath(_GXX)
+
+
+def _accepts(flags: str) -> bool:
+    command = [_GXX, *flags.split(), "-fsyntax-only", "-xc++", os.devnull]
+    return subprocess.run(command, capture_output=True).returncode == 0
+
+
+@SHORTCUTS.after("torch._inductor.cpu_vec_isa")
+def _instruction_sets(module: Any) -> None:
+    """Inductor asks the CPU what it has, and that stays. It then asks whether the compiler works.
+
+    For each instruction set it builds a library, and starts a Python that imports torch and loads
+    it, without running it. What the image's g++ builds does load, and torch's vector header builds
+    with any flags that it knows. Probes of single instructions are still compiled.
+    """
+    if not module.__file__.startswith(stack.load().site + "/"):
+        return
+    real = module.subprocess
+
+    def check_call(command: Any, **options: Any) -> Any:
+        is_load = "LoadLibrary" in command[-1] and _uses_our_compiler()
+        return 0 if is_load else real.check_call(command, **options)
+
+    module.subprocess = SimpleNamespace(**vars(real) | {"check_call": check_call})
+
+    @wrap(module.VecISA, "check_build")
+    def check_build(original: Any, self: Any, code: str) -> Any:
+        if code == module.VecISA._avx_code and _uses_our_compiler():
+            return _accepts(self.build_arch_flags())
+        return original(self, code)
+
+
+@SHORTCUTS.after("torch._inductor.codecache")
+def _inductor(module: Any) -> None:
+    _known_key(module, "torch", bytes.fromhex)
+    if not hasattr(module, "_precompile_header"):
+        return
+    # Inductor makes its precompiled header before it looks for the kernel, even if all are cached.
+    # Making it costs as much as two kernels, and holds the others up.
+    last, missing = threading.local(), set[str]()
+
+    @wrap(module, "write")
+    def write(original: Any, content: Any, extension: str, *args: Any, **kwargs: Any) -> Any:
+        result = original(content, extension, *args, **kwargs)
+        if extension.endswith("cpp") and extension != "optimized.cpp":
+            last.kernel = result[1] if extension == "main.cpp" else None
+        return result
+
+    @wrap(module, "_precompile_header")
+    def precompile_header(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if kernel := getattr(last, "kernel", None):
+            if os.path.exists(kernel.removesuffix("cpp") + "so"):
+                return None
+            missing.add(kernel)
+            has_one = glob.glob(f"{glob.escape(module._HEADER_DIR)}/*.gch")
+            if not has_one and len(missing) <= max(2, module.config.compile_threads or 0):
+                return None
+        return original(*args, **kwargs)

@@ -1,0 +1,23 @@
+"""What the shortcuts stand in for, and what finding it out costs."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import torch._inductor.codecache as codecache
+import torch._inductor.cpu_vec_isa as isa
+from torch._inductor.runtime.triton_compat import triton_key
+
+
+def bytes_read():
+    return int(re.search(r"rchar: (\d+)", Path("/proc/self/io").read_text())[1])
+
+
+started = []
+sys.addaudithook(lambda event, args: event == "subprocess.Popen" and started.append(args[0]))
+before = bytes_read()
+keys = {"torch": codecache.torch_key().hex(), "triton": triton_key()}
+keys["bytes_read"] = bytes_read() - before
+sets = [(str(each), each.build_arch_flags()) for each in isa.valid_vec_isa_list()]
+print(json.dumps(keys | {"sets": sets, "pythons_started": started.count(sys.executable)}))

@@ -1,0 +1,129 @@
+import os
+import subprocess
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from torchkiln_core.cache import snapshots
+from torchkiln_core.cache.sharing import Shared
+from torchkiln_core.mounts import Mount
+from torchkiln_core.startup.session import Session
+
+ROOM = 1 << 30
+KERNEL = "triton/" + "K" * 52 + "/kernel.ptx"
+
+
+def node(tmp_path, name, files=()):
+    live = tmp_path / name / "v1-x"
+    live.mkdir(parents=True)
+    for each in files:
+        (live / each).parent.mkdir(parents=True, exist_ok=True)
+        (live / each).write_text(each)
+    return Shared(live, tmp_path / "nfs/torchkiln-0/snapshots/v1-x")
+
+
+def held(shared):
+    files = (p for p in shared.live.rglob("*") if p.is_file() and p.name[0] != ".")
+    return {str(path.relative_to(shared.live)): path.read_text() for path in files}
+
+
+def test_only_compiled_code_travels_and_nothing_new_writes_nothing(tmp_path):
+    private = [
+        *("home/token", "inductor/locks/a.lock", "inductor/" + "c" * 52 + "/weights.o"),
+        *("inductor/precompiled_headers/a.h", "vllm/assets/model.bin", "inductor/ab/cut.so"),
+    ]
+    first = node(tmp_path, "first", [KERNEL, *private])
+    (first.live / "inductor/ab/link.py").symlink_to(first.live / "home/token")
+    assert first.save()
+    assert first.store.parents[1].stat().st_mode & 0o077 == 0
+    second = node(tmp_path, "second")
+    second.restore(ROOM)
+    assert held(second) == {KERNEL: KERNEL}
+    assert (first.save(), second.save(), len(os.listdir(first.store))) == (None, None, 1)
+
+
+@given(st.lists(st.sampled_from(["inductor", "ab", "..", ".", "", "x.py", "\\", "\n"]), max_size=6))
+def test_no_name_that_belongs_leads_outside(parts):
+    name = "/".join(parts)
+    if snapshots.belongs(name):
+        assert os.path.normpath(f"/live/{name}") == f"/live/{name}"
+
+
+def test_a_snapshot_cannot_write_outside_the_cache(tmp_path):
+    shared = node(tmp_path, "n")
+    shared.store.mkdir(parents=True)
+    with zipfile.ZipFile(shared.store / "1-a.zip", "w") as archive:
+        archive.comment = snapshots.COMMENT
+        for name in (f"{tmp_path}/out", "../../out", "inductor/ab/../../../../out", KERNEL):
+            archive.writestr(name, "x")
+    shared.restore(ROOM)
+    assert (held(shared), (tmp_path / "out").exists()) == ({KERNEL: "x"}, False)
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:-30], lambda b: b[:110] + b"\0\1\2" + b[113:]])
+def test_a_damaged_one_is_passed_over_saved_again_and_pruned(tmp_path, damage):
+    node(tmp_path, "a", ["inductor/ab/a.py"]).save()
+    bad = node(tmp_path, "b", [KERNEL]).save()
+    bad.write_bytes(damage(bad.read_bytes()))
+    shared = node(tmp_path, "c")
+    assert shared.restore(ROOM).damaged == [bad]
+    assert list(held(shared)) == ["inductor/ab/a.py"]
+    (shared.live / KERNEL).parent.mkdir(parents=True, exist_ok=True)
+    (shared.live / KERNEL).write_text(KERNEL)  # it was compiled again
+    assert shared.save()
+    snapshots.compact(shared.store, ROOM)
+    last = node(tmp_path, "d")
+    assert (last.restore(ROOM), len(os.listdir(last.store))) == ((2, []), 1)
+
+
+def test_many_nodes_and_prunes_at_once_lose_nothing(tmp_path):
+    def work(number):
+        shared = node(tmp_path, str(number), [f"inductor/ab/{number}.py"])
+        shared.restore(ROOM)
+        shared.save()
+        if number % 3 == 0:
+            snapshots.compact(shared.store, ROOM)
+
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(work, range(60)))
+    last = node(tmp_path, "last")
+    snapshots.compact(last.store, ROOM)
+    assert (last.restore(ROOM).files, len(os.listdir(last.store))) == (60, 1)
+
+
+def test_a_job_killed_while_it_saves_leaves_no_snapshot(tmp_path):
+    shared = node(tmp_path, "n", [KERNEL])
+    code = f"""import os, pathlib; os.fsync = lambda _: os._exit(9)
+from torchkiln_core.cache.snapshots import save
+save(pathlib.Path({str(shared.live)!r}), pathlib.Path({str(shared.store)!r}), [])"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 9
+    [left] = shared.store.iterdir()
+    assert snapshots.listed(shared.store) == []
+    os.utime(left, (0, 0))
+    snapshots.compact(shared.store, ROOM)
+    assert not left.exists()
+
+
+def test_the_cap_keeps_the_newest(tmp_path):
+    for name in "ab":
+        shared = node(tmp_path, name, [f"inductor/ab/{name}.py"])
+        shared.save()
+    snapshots.compact(shared.store, 25)
+    last = node(tmp_path, "last")
+    last.restore(ROOM)
+    assert list(held(last)) == ["inductor/ab/b.py"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "switch", "packs"),
+    [("lustre", "", True), ("nfs4", "off", False), ("ext4", "", False), ("ext4", "on", True)],
+)
+def test_when_the_folder_holds_snapshots(tmp_path, kind, switch, packs):
+    session = Session({"TORCHKILN_CACHE": str(tmp_path), "TORCHKILN_SNAPSHOTS": switch}, act=False)
+    session.mounts = [Mount("/", "ext4", "/"), Mount(str(tmp_path), kind, "/")]
+    assert bool(session.store) == packs
+    assert session.private.path.startswith(str(tmp_path)) != packs
