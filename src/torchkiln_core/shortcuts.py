@@ -20,6 +20,14 @@ from .patching import Patches, wrap
 
 SHORTCUTS = Patches()
 _GXX = "/usr/bin/g++"
+# Inductor's probes, and the flag with which each one builds. Any other is really compiled.
+ISA_PROBES = {
+    "_avx_code": "-mfma",
+    "_avx512_bf16_code": "-mavx512bf16",
+    "_avx512_vnni_code": "-mavx512vnni",
+    "_amx_code": "-mamx-tile",
+    "_amx_fp16_code": "-mamx-fp16",
+}
 
 
 def _recorded_key(package: str, module: Any) -> str | None:
@@ -68,6 +76,7 @@ def _uses_our_compiler() -> bool:
     return os.path.realpath(found) == os.path.realpath(_GXX)
 
 
+@functools.cache
 def _accepts(flags: str) -> bool:
     command = [_GXX, *flags.split(), "-fsyntax-only", "-xc++", os.devnull]
     return subprocess.run(command, capture_output=True).returncode == 0
@@ -78,8 +87,8 @@ def _instruction_sets(module: Any) -> None:
     """Inductor asks the CPU what it has, and that stays. It then asks whether the compiler works.
 
     For each instruction set it builds a library, and starts a Python that imports torch and loads
-    it, without running it. What the image's g++ builds does load, and torch's vector header builds
-    with any flags that it knows. Probes of single instructions are still compiled.
+    it, without running it. What the image's g++ builds does load, and it builds each known probe
+    if it knows the flags.
     """
     if not module.__file__.startswith(stack.load().site + "/"):
         return
@@ -93,8 +102,10 @@ def _instruction_sets(module: Any) -> None:
 
     @wrap(module.VecISA, "check_build")
     def check_build(original: Any, self: Any, code: str) -> Any:
-        if code == module.VecISA._avx_code and _uses_our_compiler():
-            return _accepts(self.build_arch_flags())
+        flags = self.build_arch_flags()
+        needed = (flag for name, flag in ISA_PROBES.items() if getattr(self, name, None) == code)
+        if next(needed, None) in flags.split() and _uses_our_compiler():
+            return _accepts(flags)
         return original(self, code)
 
 

@@ -78,7 +78,7 @@ def test_a_warm_up_that_fails_or_compiles_nothing_bakes_nothing(oci, image, bake
 
 
 def test_the_shortcuts_give_upstreams_own_answers(shell):
-    line = "python /scripts/shortcuts.py"
+    line = "python /scripts/shortcuts.py --all"
     binds = [Bind(ROOT / "tests/containers/scripts", "/scripts")]
     ours, theirs = (figures(shell(line, binds=binds, env=e)) for e in ({}, {"TORCHKILN": "off"}))
     assert ours.pop("bytes_read") < theirs.pop("bytes_read") / 3
