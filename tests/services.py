@@ -80,10 +80,10 @@ SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 ReturnToService=2
 KillWait=5
-NodeName=DEFAULT NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
-NodeName=n1 Port={ports[1]}
-NodeName=n2 Port={ports[2]}
-NodeName=dead Port={ports[3]} State=DOWN Reason=unplugged
+NodeName=DEFAULT CPUs=2 RealMemory=8000
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]}
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]}
+NodeName=dead NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[3]} State=DOWN Reason=unplugged
 PartitionName=live Nodes=n1,n2 Default=YES MaxTime=120
 PartitionName=all Nodes=n1,n2,dead MaxTime=120
 """
