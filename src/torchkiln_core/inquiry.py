@@ -139,6 +139,8 @@ def stack(seconds: str, *gpus: str) -> None:
     if not (_attempt("torch", _torch) and _attempt("dynamo", _dynamo)):
         return
     _answer(imported=True)
+    if importlib.util.find_spec("numpy"):  # torch only warns of one that is broken
+        _attempt("numpy", lambda: sys.modules["torch"].zeros(1).numpy().size)
     present: list[int] = []
 
     def see_gpus() -> object:

@@ -95,7 +95,8 @@ def _walk(root: str, folder: str, skip: Collection[str]) -> Iterator[str]:
     try:
         entries = list(os.scandir(root + folder + "/"))
     except OSError:
-        yield folder
+        if os.access(root + folder + "/", os.X_OK):  # otherwise nothing in it can be opened
+            yield folder
         return
     for entry in entries:
         path = f"{folder}/{entry.name}"

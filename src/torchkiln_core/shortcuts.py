@@ -17,6 +17,7 @@ from typing import Any, Callable
 
 from . import layout, stack
 from .patching import Patches, wrap
+from .startup.repairs.caches import PRECOMPILE
 
 SHORTCUTS = Patches()
 _GXX = "/usr/bin/g++"
@@ -129,6 +130,8 @@ def _inductor(module: Any) -> None:
     def precompile_header(original: Any, *args: Any, **kwargs: Any) -> Any:
         if kernel := getattr(last, "kernel", None):
             if os.path.exists(kernel.removesuffix("cpp") + "so"):
+                return None
+            if os.environ.get(PRECOMPILE) == "0":  # which torch itself reads only in later releases
                 return None
             missing.add(kernel)
             has_one = glob.glob(f"{glob.escape(module._HEADER_DIR)}/*.gch")

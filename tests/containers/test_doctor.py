@@ -74,7 +74,10 @@ OTHERS = [
         "torch-headers-stripped", job="cpu-graph", setup=f"rm -r {SITE}/torch/include", mends=False
     ),
     Case(
-        "openssl-cli-missing", job="cpu-graph", setup="rm /usr/bin/openssl /opt/python/bin/openssl"
+        "openssl-cli-missing",
+        job="cpu-graph",
+        setup="rm /usr/bin/openssl /opt/python/bin/openssl",
+        mends=False,
     ),
     Case("home-unwritable", "deepspeed-cache", "triton"),
     Case("arbitrary-uid-no-passwd"),
@@ -84,7 +87,7 @@ OTHERS = [
     Case("quota-full", PLAIN, "triton", more={"tmpfs": {"/root": "exec,size=16k"}}),
     Case("apptainer-64mb-tmpfs", env={"HOME": "/cache"}),
     Case("tmpdir-missing-or-unbound"),
-    Case("user-site-shadows-image", job="graph"),
+    Case("user-site-shadows-image", job="triton", env={"TRITON_CACHE_DIR": "/tmp/triton"}),
     Case("host-pythonpath-leaks-in", explains=None, job="own-code"),
     Case("torch-triton-version-skew"),
     Case("triton-missing", job="triton", setup=f"rm -r {SITE}/triton*", mends=False),
@@ -218,7 +221,10 @@ def ids(cases):
 @pytest.mark.parametrize("case", ids(FOUNDING + OTHERS))
 def test_the_fault_is_named_first_explained_and_mended(stage_of, zipapp, tmp_path, case):
     stage = stage_of(case.variant)
-    launch = launch_of(stage, replace(case.condition(), sabotage=()), tmp_path, control=True)
+    condition = case.condition()
+    # Inductor's probes of the CPU take most of a job's time, and are not what is tested.
+    env = {**condition.env, "TORCHINDUCTOR_VEC_ISA_OK": "1"}
+    launch = launch_of(stage, replace(condition, sabotage=(), env=env), tmp_path, control=True)
 
     def run(line):
         start = ["/bin/bash", "-c", f"({case.setup or ':'}) >&2\n{line}"]

@@ -159,6 +159,7 @@ def test_a_killed_push_leaves_the_old_tags_whole(oci, site, derive, small_image,
     ) as process:
         assert any(line.startswith("pushing the sif") for line in process.stderr)
         process.terminate()
+        process.communicate()
     assert (process.returncode, manifests()) == (143, before)
     assert list((tmp_path / "dist").iterdir()) == []
     assert site.kiln(*arguments).returncode == 0

@@ -55,7 +55,8 @@ def test_stdin_arguments_folder_and_status_pass_through(target, tmp_path):
     ("handler", "statuses"), [("", {143, -15}), ("signal.signal(15, lambda *_: sys.exit(9))", {9})]
 )
 def test_a_signal_reaches_the_job(target, handler, statuses):
-    code = f"import signal, sys, time\n{handler}\nprint(flush=True)\ntime.sleep(600)"
+    # Apptainer can lose a signal that comes in the very moment in which the job starts.
+    code = f"import signal, sys, time\n{handler}\ntime.sleep(1); print(flush=True); time.sleep(40)"
     command = [*TORCHKILN, "run", target, "--", "python", "-c", code]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL) as process:
         process.stdout.readline()
@@ -139,7 +140,7 @@ def test_the_lmod_module(small_sif, tmp_path):
     done = subprocess.run(
         ["bash", "-c", script], env=os.environ | env, capture_output=True, text=True
     )
-    assert (done.stdout, "does not exist" in done.stderr) == ("/opt/python\n", True), done.stderr
+    assert (done.stdout, "absent.sif" in done.stderr) == ("/opt/python\n", True), done.stderr
 
 
 @pytest.mark.full

@@ -360,7 +360,7 @@ _COMPILERS = (
     Kind(
         "openssl-cli-missing",
         "Inductor runs the openssl program to hash its precompiled header.",
-        "export TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS=0   # or install openssl",
+        "apt-get install openssl   # or: conda install -c conda-forge openssl",
         (Sign("No such file or directory: 'openssl'"),),
     ),
     Kind(
@@ -565,6 +565,11 @@ _OTHERS = (
         "torch-import-hangs",
         "Importing torch, or starting CUDA, did not end in time.",
         "On a slow network file system, raise --timeout. Otherwise see whether nvidia-smi answers.",
+    ),
+    Kind(
+        "nvcc-fails",
+        "nvcc can't build a kernel, for a reason that torchkiln does not know.",
+        "See nvcc's own words above; try another toolkit of torch's CUDA release.",
     ),
     Kind(
         "compile-fails",

@@ -51,7 +51,12 @@ def _fixes(subject: Subject, variable: str, failed: str | None) -> Iterator[tupl
         if tools or not failed or os.path.realpath(path) != os.path.realpath(failed):
             by_path = variable not in subject.env and subject.which(os.path.basename(path), tools)
             found_so = by_path == path and os.path.basename(path) in _DEFAULTS[variable][0]
-            yield path, tools if found_so else [*tools, Edit("set", variable, path)]
+            edits = tools if found_so else [*tools, Edit("set", variable, path)]
+            # nvcc takes CC, or else the gcc beside the g++ that has just failed.
+            partner = "gcc".join(path.rsplit("g++", 1))
+            if failed and variable == "CXX" and "CC" not in subject.env and subject.which(partner):
+                edits = [*edits, Edit("set", "CC", partner)]
+            yield path, edits
 
 
 def _packages_for(subject: Subject, kind: str) -> str:
@@ -143,8 +148,9 @@ def inductor_needs(subject: Subject) -> Reports:
         advice = subject.pip("install", "--force-reinstall", "--no-deps", wanted)
         yield Finding("torch-headers-stripped", f"{torch}/{missing[0]} is missing", advice=advice)
     hashes = torch_mentions(subject, "_inductor/codecache.py", '"openssl"')
-    hashes = hashes and subject.env.get(PRECOMPILE) != "0"
+    can_do_without = torch_mentions(subject, "_inductor/config.py", PRECOMPILE)
+    hashes = hashes and not (can_do_without and subject.env.get(PRECOMPILE) == "0")
     if hashes and not (said := probes.run(["openssl", "version"], subject.isolated())).ok:
-        edits = (Edit("set", PRECOMPILE, "0"),)
+        edits = (Edit("set", PRECOMPILE, "0"),) if can_do_without else ()
         yield Finding("openssl-cli-missing", f"openssl: {said.gist}", edits)
     yield Held("torch's headers" + (", and openssl" if hashes else ""))

@@ -11,7 +11,7 @@ from ... import folders
 from ...cache import place
 from ...folders import MB, Folder
 from ...mounts import read_mounts
-from ...startup.repairs.caches import PRECOMPILE, TEMPORARY_ROOM, VARIABLES, flag_to_add
+from ...startup.repairs.caches import TEMPORARY_ROOM, VARIABLES, flag_to_add
 from ..finding import Edit, Finding, Held, Reports
 from ..subject import Subject
 
@@ -53,7 +53,7 @@ def uses(subject: Subject) -> Iterator[Use]:
         parent = (triton >= (3, 2) and env.get("TRITON_HOME")) or home
         yield Use("Triton's cache", "TRITON_CACHE_DIR", own or f"{parent}/.triton/cache")
     if tmp:  # Inductor's precompiled header goes there, whatever its cache variable says
-        header = subject.torch >= (2, 8) and env.get(PRECOMPILE) != "0"
+        header = subject.torch >= (2, 8)
         room = TEMPORARY_ROOM if header else place.LEAST
         yield Use(
             "the temporary folder", "TMPDIR", f"{tmp}/{default}" if header else tmp, room=room

@@ -96,7 +96,9 @@ def _attempt(subject: Subject, fixes: Sequence[Finding] = ()) -> Answer:
 
 
 def _error(answer: Answer) -> str | None:
-    if errors := [answer.fields[name] for name in _ERRORS if name in answer.fields]:
+    if errors := [
+        answer.fields[name] for name in (*_ERRORS, "numpy_error") if name in answer.fields
+    ]:
         return str(errors[0])
     return None if "done" in answer.fields else answer.stderr
 
@@ -130,7 +132,7 @@ def stack(subject: Subject) -> Reports:
     answer = _attempt(subject)
     if (error := _error(answer)) is not None:
         failure, proof = _unexplained(subject, answer, error), None
-        if "imported" not in answer.fields or "triton_error" in answer.fields:
+        if "imported" not in answer.fields or "done" in answer.fields:
             proof = _proven(subject, _suspects(subject))
             if not proof and not answer.timed_out:
                 proof = _proven(subject, _whole_variables(subject))
@@ -139,7 +141,7 @@ def stack(subject: Subject) -> Reports:
             for each in culprits:
                 yield each._replace(evidence=f"{each.evidence} ({failure.evidence})")
             subject.facts = subject.ask("layout").fields or subject.facts
-        else:
+        elif error != answer.fields.get("numpy_error"):  # torch.compile can do without it
             yield failure
     subject.stack = answer.fields
     theirs, finding = _other_cuda(subject)

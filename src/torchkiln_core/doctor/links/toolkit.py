@@ -134,7 +134,7 @@ def nvcc(subject: Subject) -> Reports:
     gpu = max(listed or subject.gpus or [80])
     if not (built := _try_nvcc(subject, path, gpu, subject.env.get("CC"))).ok:
         match = in_text(built.text)
-        kind = match.kind.id if match else "cuda-dev-files-missing"
+        kind = match.kind.id if match else "nvcc-fails"
         finding = Finding(kind, f"{path}: {built.gist}", fatal=_builds_extensions(subject))
         if kind == "gcc-too-new-for-nvcc":  # torch hands CC to nvcc
             others = others_on_this_machine(subject, "gcc")[:4]
