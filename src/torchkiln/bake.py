@@ -10,10 +10,10 @@ from pathlib import Path
 
 from torchkiln import engines, process
 from torchkiln.build import sif
-from torchkiln.build.image import require_tag
 from torchkiln.certify.inside import look_inside
 from torchkiln.engines import Apptainer, Bind, Launch, Oci
 from torchkiln.engines.launch import container_name
+from torchkiln.engines.oci import require_tag
 from torchkiln.target import Target
 from torchkiln_core import layout, manifest
 from torchkiln_core.errors import KilnError, say

@@ -48,7 +48,7 @@ def test_the_core_runs_from_a_zip_under_another_name(tmp_path):
 
 
 def test_certifying_imports_nothing_of_the_build():
-    code = "import sys, torchkiln.cli, torchkiln.certify; print(*sys.modules)"
+    code = "import sys, torchkiln.cli, torchkiln.certify, torchkiln.bake; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"docker", "nox", "uv", "rattler", "torch"} & set(loaded)
 

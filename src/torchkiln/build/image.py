@@ -15,11 +15,11 @@ from torchkiln.build.base import ensure_base
 from torchkiln.build.extras import Extras
 from torchkiln.build.lockfile import locks_of
 from torchkiln.engines import Oci
+from torchkiln.engines.oci import require_tag
 from torchkiln.matrix import Variant
 from torchkiln_core import compat
 from torchkiln_core.errors import KilnError, say
 
-_TAG = re.compile(r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?", re.ASCII)
 _NO_BYTECODE = shutil.ignore_patterns("__pycache__")
 
 
@@ -81,11 +81,6 @@ def _arguments(engine: Oci, variant: Variant, base: str) -> dict[str, str]:
         "CUDA_MAJOR": stack.cuda.split(".")[0],
         "GCC": stack.gcc,
     }
-
-
-def require_tag(tag: str) -> None:
-    if not _TAG.fullmatch(tag):
-        raise KilnError(f"{tag!r} can't be an image's tag", "Use the form name:tag, in lower case.")
 
 
 def build_image(

@@ -19,6 +19,12 @@ from torchkiln_core import layout, resources
 from torchkiln_core.errors import KilnError
 
 _CAP_SYS_RESOURCE = 1 << 24
+_TAG = re.compile(r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?", re.ASCII)
+
+
+def require_tag(tag: str) -> None:
+    if not _TAG.fullmatch(tag):
+        raise KilnError(f"{tag!r} can't be an image's tag", "Use the form name:tag, in lower case.")
 
 
 def mount_option(bind: Bind) -> str:
