@@ -24,6 +24,7 @@ from torchkiln_core.scenarios.catalog import SCENARIOS
 from torchkiln_core.scenarios.declare import Scenario
 
 SITE = "/opt/python/lib/python3.12/site-packages"
+DRIVER = "/usr/local/nvidia/lib64"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def script(name, body):
 
 def fake_driver(version):
     source = f"int cuDriverGetVersion(int* v) {{ *v = {version}; return 0; }}"
-    return f"echo '{source}' | gcc -xc - -shared -o /usr/lib/x86_64-linux-gnu/libcuda.so.1"
+    source += " int cuModuleGetFunction;"
+    return f"echo '{source}' | gcc -xc - -shared -o /usr/lib/libcuda.so.1; ldconfig"
 
 
 PLAIN = "-"
@@ -94,9 +96,14 @@ OTHERS = [
     Case("libstdcxx-older-than-compiler", job="triton"),
     Case("host-ld-library-path-shadows-wheels"),
     Case("libcuda-not-in-ldcache"),
-    Case("cuda-stub-on-loader-path"),
+    Case("cuda-stub-on-loader-path", env={"LD_LIBRARY_PATH": f"/site/stubs:{DRIVER}"}),
     Case("bad-libcuda-linked-and-cached"),
-    Case("libcuda-dev-symlink-missing", job="triton", variant="cu121"),
+    Case(
+        "libcuda-dev-symlink-missing",
+        job="triton",
+        env={"TRITON_LIBCUDA_PATH": DRIVER},
+        variant="cu121",
+    ),
     Case(
         "driver-too-old-for-torch",
         job="triton",
@@ -137,10 +144,10 @@ OTHERS = [
     Case(
         "cuda-dev-files-missing",
         job="extension",
-        setup="rm /usr/local/cuda/include/cuda_runtime.h",
+        setup="rm $(realpath /usr/local/cuda/include/cuda_runtime.h)",
         mends=False,
     ),
-    Case("ninja-not-on-path"),
+    Case("ninja-not-on-path", setup="rm /usr/bin/ninja"),
     Case(
         "corrupt-cache-entry",
         job="triton",
@@ -221,10 +228,9 @@ def ids(cases):
 @pytest.mark.parametrize("case", ids(FOUNDING + OTHERS))
 def test_the_fault_is_named_first_explained_and_mended(stage_of, zipapp, tmp_path, case):
     stage = stage_of(case.variant)
-    condition = case.condition()
+    launch = launch_of(stage, replace(case.condition(), sabotage=()), tmp_path, control=True)
     # Inductor's probes of the CPU take most of a job's time, and are not what is tested.
-    env = {**condition.env, "TORCHINDUCTOR_VEC_ISA_OK": "1"}
-    launch = launch_of(stage, replace(condition, sabotage=(), env=env), tmp_path, control=True)
+    launch = replace(launch, env={**launch.env, **case.env, "TORCHINDUCTOR_VEC_ISA_OK": "1"})
 
     def run(line):
         start = ["/bin/bash", "-c", f"({case.setup or ':'}) >&2\n{line}"]

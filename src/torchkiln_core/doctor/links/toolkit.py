@@ -40,11 +40,15 @@ def _assembles(subject: Subject, found: ptxas.Ptxas, gpu: int) -> probes.Said:
     return probes.run(command, subject.isolated())
 
 
-def _fault(subject: Subject, path: str, served: Sequence[int]) -> ptxas.Fault | None:
+def _fault(
+    subject: Subject, path: str, served: Sequence[int], all_of_them: bool = False
+) -> ptxas.Fault | None:
     if not (found := ptxas.examine(path)):
         return ptxas.Fault(_UNUSABLE, "is not a ptxas that runs")
     driver, triton = subject.driver and subject.driver.cuda, subject.release_of("triton") or (99, 0)
-    present = [gpu for gpu in subject.gpus if gpu in served]
+    if driver and driver < ((subject.release_of("cuda") or (0, 0))[0], 0):
+        driver = None  # it is too old for torch itself, and that has been said
+    present = list(served) if all_of_them else [gpu for gpu in subject.gpus if gpu in served]
     if fault := ptxas.fault_among(found, present, served, driver or None, triton):
         return fault
     gpu = next(g for g in present or served if ptxas.target(g) in found.targets)
@@ -72,8 +76,11 @@ def assembler(subject: Subject) -> Reports:
         else:
             fault = None if number else ptxas.Fault(_UNUSABLE, f"fails: {last_error(error or '')}")
         if fault:
-            others = (p for p in _tools_named(subject, "ptxas") if p != taken)
-            other = next((p for p in others if not _fault(subject, p, served)), None)
+            others = [p for p in _tools_named(subject, "ptxas") if p != taken]
+            best_first = ((p, strict) for strict in (True, False) for p in others)
+            other = next(
+                (p for p, each in best_first if not _fault(subject, p, served, each)), None
+            )
             subject_of = (
                 f"{name}={named}" if named and named == taken else taken or "Triton's ptxas"
             )
@@ -96,7 +103,8 @@ def _to_a_toolkit(subject: Subject, kind: str, evidence: str) -> Finding:
     fatal = _builds_extensions(subject)
     for path in _tools_named(subject, "nvcc"):
         home = os.path.dirname(os.path.dirname(path))
-        whole = os.path.exists(f"{home}/include/cuda_runtime.h")
+        links = glob.glob(f"{glob.escape(home)}/lib*/libcudart.so")  # NVIDIA's wheels have none
+        whole = links and os.path.exists(f"{home}/include/cuda_runtime.h")
         is_other = whole and home != probes.cuda_home(subject.env)
         if is_other and probes.nvcc_release(path, subject.isolated()) == (True, cuda):
             return Finding(kind, evidence, (Edit("set", "CUDA_HOME", home),), fatal=fatal)
