@@ -19,6 +19,10 @@ install -d -m 1777 /cache
 if [[ ! -e $site/torch/lib/libtorch_python.so ]]; then
     ln -s /opt/python/lib/libtorch_python.so "$site/torch/lib/"
 fi
+# Its vector code includes sleef.h. Without that, Inductor gives up vector instructions in silence.
+if [[ -e /opt/python/include/sleef.h && ! -e $site/torch/include/sleef.h ]]; then
+    ln -s /opt/python/include/sleef.h "$site/torch/include/"
+fi
 
 # See LINK_LIBCUDA and FIRST in torchkiln_core/layout.py.
 mkdir /opt/torchkiln/link

@@ -1,6 +1,6 @@
 """Work that torch and Triton repeat in every process, and whose outcome the image knows.
 
-They apply only to the image's own, unedited packages, and change no key and no compiled code.
+They apply only to the image's own, unedited packages, and change no compiled code.
 """
 
 from __future__ import annotations
@@ -70,11 +70,26 @@ def _triton_key(module: Any) -> None:
 SHORTCUTS.after("triton.compiler.compiler")(SHORTCUTS["triton.runtime.cache"])  # up to Triton 3.4
 
 
+def _is_ours(compiler: str) -> bool:
+    return os.path.realpath(shutil.which(compiler) or "") == os.path.realpath(_GXX)
+
+
 def _uses_our_compiler() -> bool:
     from torch._inductor import cpp_builder
 
-    found = shutil.which(cpp_builder.get_cpp_compiler()) or ""
-    return os.path.realpath(found) == os.path.realpath(_GXX)
+    return _is_ours(cpp_builder.get_cpp_compiler())
+
+
+@SHORTCUTS.after("torch._inductor.config")
+def _one_name_for_our_compiler(module: Any) -> None:
+    # CXX's text is in every graph's key, even on the GPU. A host that exports /usr/bin/g++, or
+    # whose CXX was repaired, would miss all that was baked or saved without it.
+    if (
+        module.cpp.cxx == (None, named := os.environ.get("CXX"))
+        and _is_ours(str(named))
+        and _is_ours("g++")
+    ):
+        module.cpp.cxx = (None, "g++")
 
 
 @functools.cache

@@ -19,15 +19,15 @@ def figures(outcome):
 
 
 def test_a_new_node_starts_warm_from_a_snapshot_and_writes_nothing(shell, tmp_path):
-    def job(scratch):
-        env = {"TORCHKILN_CACHE": "/nfs", "TORCHKILN_SNAPSHOTS": "on", "SLURM_TMPDIR": scratch}
+    def job(scratch, **env):
+        env |= {"TORCHKILN_CACHE": "/nfs", "TORCHKILN_SNAPSHOTS": "on", "SLURM_TMPDIR": scratch}
         binds = [BENCHMARKS, Bind(tmp_path, "/nfs", writable=True)]
         mounts = {"/cache": "ro", scratch: "exec"}
         return figures(shell(" ".join(JOB), env=env, binds=binds, tmpfs=mounts))
 
     cold = job("/job1")
     [snapshot] = [path for path in tmp_path.rglob("*") if path.is_file()]
-    warm = job("/job2")
+    warm = job("/job2", CXX="/usr/bin/g++")
     assert (cold["graphs_compiled"], warm["graphs_compiled"]) == (1, 0)
     assert warm["result"] == cold["result"]
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == [snapshot]
