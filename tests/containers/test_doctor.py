@@ -63,7 +63,7 @@ FOUNDING = [
     Case("ptxas-missing-or-unusable", "old-host-cuda", "triton", explains="ptxas-too-old-for-gpu"),
     Case("libc-headers-missing", "broken-host-cc", "triton"),
 ]
-IN_CI = [case for case in FOUNDING if case.variant == "cu130"]
+IN_CI = FOUNDING[-1:]
 OTHERS = [
     Case("no-c-compiler", job="triton"),
     Case("no-cxx-compiler"),

@@ -94,6 +94,7 @@ def test_publish_pull_and_verify_with_the_engines_login(oci, site, small_image, 
         assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.full
 def test_an_altered_image_has_no_certificate(site, derive, small_image):
     assert site.kiln(*site.arguments()).returncode == 0
     done = site.kiln(
@@ -115,6 +116,7 @@ def test_what_is_not_certified_is_refused_and_nothing_is_pushed(site, derive, sm
     assert site.tags() == set()
 
 
+@pytest.mark.full
 def test_no_gpu_is_marked_and_a_later_gpu_certificate_takes_its_place(oci, site):
     assert site.kiln(*site.arguments(level="no-gpu"), "--allow-no-gpu").returncode == 0
     assert [tag for tag in site.tags() if tag.endswith("-no-gpu")]

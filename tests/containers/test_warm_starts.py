@@ -77,6 +77,7 @@ def test_a_warm_up_that_fails_or_compiles_nothing_bakes_nothing(oci, image, bake
     assert not oci.inspect("torchkiln:cu130-baked")
 
 
+@pytest.mark.full
 def test_the_shortcuts_give_upstreams_own_answers(shell):
     line = "python /scripts/shortcuts.py --all"
     binds = [Bind(ROOT / "tests/containers/scripts", "/scripts")]
