@@ -58,6 +58,7 @@ def small_image(oci, image):
         f"RUN {mount} mkdir -p {site} /opt/torchkiln /cache"
         " && tar -C /mnt --exclude=site-packages --exclude=share -c . | tar -C /opt/python -x"
         f" && cp -a {site.replace('/opt/python', '/mnt')}/torchkiln_core {site}",
+        "RUN rm /root/.bashrc /root/.profile",  # as in cu130: Apptainer mounts the host's home
         "RUN echo {} > /opt/torchkiln/variant.json && torchkiln seal PATH",
     )
     yield tag
