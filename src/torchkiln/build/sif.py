@@ -13,6 +13,7 @@ import re
 import shutil
 import subprocess
 import tarfile
+import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -108,12 +109,19 @@ def _compress(root: Path, squashfs: Path, compression: str) -> None:
     process.run(command, "compressing the image")
 
 
+def _metadata(apptainer: Apptainer, root: Path) -> str:
+    """With this in the SIF, `apptainer inspect` need not start a container."""
+    # Apptainer puts the folder's path into a shell script unquoted, so it must be a plain one.
+    with tempfile.TemporaryDirectory(prefix="torchkiln-", dir="/tmp") as plain:
+        shutil.copytree(root / ".singularity.d", f"{plain}/.singularity.d", symlinks=True)
+        inspect = [apptainer.program, "--quiet", "inspect", "--all", plain]
+        return process.run(inspect, "reading the image's labels")
+
+
 def pack(apptainer: Apptainer, root: Path, sif: Path, compression: str) -> None:
     squashfs, metadata = root.with_name("squashfs"), root.with_name("inspect-metadata.json")
     _compress(root, squashfs, compression)
-    # With this in the SIF, `apptainer inspect` need not start a container.
-    inspect: process.Command = [apptainer.program, "--quiet", "inspect", "--all", root]
-    metadata.write_text(process.run(inspect, "reading the image's labels"))
+    metadata.write_text(_metadata(apptainer, root))
     shutil.rmtree(root)
     # A partition (4) that is squashfs (1), the primary system (2), for amd64 (2); then JSON (6).
     partition = ("--datatype=4", "--partfs=1", "--parttype=2", "--partarch=2")
