@@ -166,6 +166,7 @@ def load(*libraries: str) -> None:
 
 def compile_on(device: str) -> None:
     import torch
+    import torch._dynamo
     from torch._inductor import metrics
 
     def function(x: Any) -> Any:

@@ -102,6 +102,7 @@ OTHERS = [
         "libcuda-dev-symlink-missing",
         job="triton",
         env={"TRITON_LIBCUDA_PATH": DRIVER},
+        setup="rm /usr/local/cuda/lib64/stubs/libcuda.so",
         variant="cu121",
     ),
     Case(

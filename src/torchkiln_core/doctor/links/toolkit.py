@@ -122,6 +122,17 @@ def _try_nvcc(subject: Subject, path: str, gpu: int, compiler: str | None) -> pr
 
 
 def nvcc(subject: Subject) -> Reports:
+    """The system's own nvcc, which nobody has asked for, need not suit every venv on it."""
+    named = subject.env.get("CUDA_HOME") or subject.env.get("CUDA_PATH")
+    is_the_systems = probes.cuda_home(subject.env) in ("/usr", "/usr/local", "/usr/local/cuda")
+    for report in _nvcc(subject):
+        if isinstance(report, Finding) and not (named or report.fatal) and is_the_systems:
+            yield Skipped(f"only CUDA extensions need it, and would fail: {report.evidence}")
+            return
+        yield report
+
+
+def _nvcc(subject: Subject) -> Reports:
     cuda, home = subject.release_of("cuda"), probes.cuda_home(subject.env)
     path = f"{home}/bin/nvcc"
     if not cuda or "CXX" not in subject.compilers:
