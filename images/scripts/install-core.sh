@@ -21,7 +21,7 @@ if [[ ! -e $site/torch/lib/libtorch_python.so ]]; then
 fi
 # Its vector code includes sleef.h. Without that, Inductor gives up vector instructions in silence.
 if [[ -e /opt/python/include/sleef.h && ! -e $site/torch/include/sleef.h ]]; then
-    ln -s /opt/python/include/sleef.h "$site/torch/include/"
+    install -m 644 /tmp/build/files/sleef.h "$site/torch/include/"
 fi
 
 # See LINK_LIBCUDA and FIRST in torchkiln_core/layout.py.
