@@ -41,8 +41,12 @@ def _limit_flags() -> list[str]:
         mask = next(int(line.split()[1], 16) for line in status if line.startswith("CapEff"))
     if os.geteuid() != 0 or mask & _CAP_SYS_RESOURCE:
         return []
-    limits = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
-    return ["--ulimit={0}={1}:{1}".format(n, resource.getrlimit(k)[1]) for n, k in limits.items()]
+    files, processes = (
+        resource.getrlimit(k)[1] for k in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC)
+    )
+    with open("/proc/sys/kernel/pid_max") as most:  # Podman first sets its own limit to this
+        processes = min(number for number in (processes, int(most.read())) if number >= 0)
+    return [f"--ulimit=nofile={files}:{files}", f"--ulimit=nproc={processes}:{processes}"]
 
 
 def _runtime_flags() -> list[str]:
