@@ -135,6 +135,7 @@ def test_without_a_login_the_fix_is_named(site, tmp_path):
     assert (done.returncode, f" login {site.host}`" in done.stderr) == (2, True)
 
 
+@pytest.mark.full
 def test_a_killed_push_leaves_the_old_tags_whole(oci, site, derive, small_image, tmp_path):
     def manifests():
         accept = f"{OCI_MANIFEST}, application/vnd.docker.distribution.manifest.v2+json"

@@ -82,6 +82,7 @@ def derived(oci, image):
     subprocess.run([oci.program, "rmi", done.stdout.strip()], capture_output=True)
 
 
+@pytest.mark.full
 def test_the_real_deepspeed_in_a_derived_image(certify, derived):
     assert derived.startswith("torchkiln:cu130-with-")
     certificate, checks = certify(derived, only=["deepspeed-cache"])
