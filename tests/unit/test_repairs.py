@@ -1,5 +1,7 @@
 """The rules behind the repairs. tests/containers/test_startup.py sees them at work."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,7 +10,7 @@ from support import ROOT
 from torchkiln_core.resources import GB
 from torchkiln_core.scenarios.catalog import SCENARIOS
 from torchkiln_core.startup.messages import report
-from torchkiln_core.startup.repairs import REPAIRS, workers
+from torchkiln_core.startup.repairs import REPAIRS, known_bugs, workers
 from torchkiln_core.startup.repairs.caches import provide_tmpdir
 from torchkiln_core.startup.repairs.home import mirror, redirect_other_files
 from torchkiln_core.startup.repairs.shadows import Shadow, objection
@@ -131,3 +133,13 @@ def test_the_manual_names_every_repair_and_scenario():
     scenarios = (ROOT / "docs/certification.md").read_text()
     assert [r.name for r in REPAIRS[1:] if f"| `{r.name}` |" not in repairs] == []
     assert [name for name in SCENARIOS if f"`{name}`" not in scenarios] == []
+
+
+@pytest.mark.parametrize(
+    ("torch", "value"), [("2.4.1", None), ("2.6.0+cu124", "1"), ("2.7.1", None)]
+)
+def test_only_a_torch_with_the_bug_gets_its_workaround(torch, value):
+    session = Session({}, act=True)
+    session.stack, session.stack_is_ours = SimpleNamespace(versions={"torch": torch}), True
+    known_bugs.avoid(session)
+    assert session.env.get("TORCHINDUCTOR_CPP_DYNAMIC_THREADS") == value
