@@ -3,11 +3,13 @@
 #
 # The secrets `network` and `ca` carry the host's proxy, mirrors and CA bundle. Scripts are
 # bind-mounted, so that they leave no layer and a change redoes only the steps from theirs on.
+# Each step has an _INPUTS argument, a hash of what it mounts: Podman's cache would not notice.
 ARG BASE_IMAGE
 FROM ${BASE_IMAGE} AS image
 USER root
 
 ARG GCC
+ARG DEBIAN_INPUTS
 RUN --mount=type=bind,source=scripts/install-debian.sh,target=/tmp/build/install-debian.sh \
     --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
     --mount=type=bind,source=debian-packages.txt,target=/tmp/build/debian-packages.txt \
@@ -20,6 +22,7 @@ ENV PATH=/opt/python/bin:/usr/local/cuda/bin:/usr/local/nvidia/bin:/usr/local/sb
 ENV CUDA_HOME=/usr/local/cuda
 
 # One layer, so that what is trimmed or linked is never stored twice.
+ARG STACK_INPUTS
 RUN --mount=type=bind,source=scripts/stack,target=/tmp/build/stack \
     --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
     --mount=type=bind,source=tools.tar,target=/tmp/build/tools.tar \
@@ -28,6 +31,7 @@ RUN --mount=type=bind,source=scripts/stack,target=/tmp/build/stack \
     bash /tmp/build/stack/install.sh
 
 # For torchkiln_core/shortcuts.py. A step of its own, so that a change to the core does not redo it.
+ARG KEYS_INPUTS
 RUN --mount=type=bind,source=scripts/record-keys.py,target=/tmp/build/record-keys.py \
     scratch=$(mktemp -d) && HOME=$scratch TMPDIR=$scratch python -B /tmp/build/record-keys.py \
     > /opt/torchkiln/keys.json && chmod 644 /opt/torchkiln/keys.json && rm -r "$scratch"
@@ -42,6 +46,7 @@ ENV NVIDIA_REQUIRE_CUDA="cuda>=${CUDA_MAJOR}.0"
 ENV PYTHONHOME=""
 
 ARG BASE_ENV_NAMES
+ARG CORE_INPUTS
 RUN --mount=type=bind,source=scripts/install-core.sh,target=/tmp/build/install-core.sh \
     --mount=type=bind,source=files,target=/tmp/build/files \
     --mount=type=bind,source=variant.json,target=/tmp/build/variant.json \
@@ -72,6 +77,7 @@ CMD ["bash"]
 # `torchkiln build --with`: here BASE_IMAGE is the variant's own image.
 FROM ${BASE_IMAGE} AS derived
 ARG GCC
+ARG EXTRAS_INPUTS
 RUN --mount=type=bind,source=scripts/install-extras.sh,target=/tmp/build/install-extras.sh \
     --mount=type=bind,source=scripts/install-debian.sh,target=/tmp/build/install-debian.sh \
     --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \

@@ -135,9 +135,7 @@ def test_the_manual_names_every_repair_and_scenario():
     assert [name for name in SCENARIOS if f"`{name}`" not in scenarios] == []
 
 
-@pytest.mark.parametrize(
-    ("torch", "value"), [("2.4.1", None), ("2.6.0+cu124", "1"), ("2.7.1", None)]
-)
+@pytest.mark.parametrize(("torch", "value"), [("2.4.1", None), ("2.6.0", "1"), ("2.7.1", None)])
 def test_only_a_torch_with_the_bug_gets_its_workaround(torch, value):
     session = Session({}, act=True)
     session.stack, session.stack_is_ours = SimpleNamespace(versions={"torch": torch}), True

@@ -1,5 +1,6 @@
 """Build a variant's image from the one Dockerfile."""
 
+import hashlib
 import json
 import os
 import re
@@ -18,8 +19,10 @@ from torchkiln.engines import Oci
 from torchkiln.engines.oci import require_tag
 from torchkiln.matrix import Variant
 from torchkiln_core import compat
-from torchkiln_core.errors import KilnError, say
+from torchkiln_core.errors import say
+from torchkiln_core.files import sha256_of
 
+_STEP = re.compile(r"^ARG (\w+_INPUTS)\nRUN ((?:.*\\\n)*.*)", re.MULTILINE)
 _NO_BYTECODE = shutil.ignore_patterns("__pycache__")
 
 
@@ -52,14 +55,28 @@ def _show_progress(line: str) -> None:
         say("  writing the layers")
 
 
+def _step_inputs(context: Path) -> dict[str, str]:
+    """For each `ARG NAME_INPUTS`, a hash of what its step mounts: Podman's cache ignores that."""
+    hashes = {}
+    for name, step in _STEP.findall((context / "Dockerfile").read_text()):
+        sources = [context / source for source in re.findall(r"source=([^,]+),", step)]
+        files = sorted(f for s in sources for f in (s, *s.rglob("*")) if f.is_file())
+        listing = [f"{file.relative_to(context)} {sha256_of(file)}" for file in files]
+        hashes[name] = hashlib.sha256("\n".join(listing).encode()).hexdigest()
+    return hashes
+
+
 def _build(
-    engine: Oci, context: Path, stage: str, arguments: Mapping[str, str], flags: Sequence[str]
+    engine: Oci, context: Path, stage: str, arguments: dict[str, str], flags: Sequence[str]
 ) -> None:
     command = [
         *engine.build_command(),
         f"--target={stage}",
         "--network=host",  # a site's proxy may listen on loopback
-        *(f"--build-arg={name}={value}" for name, value in arguments.items()),
+        *(
+            f"--build-arg={name}={value}"
+            for name, value in (arguments | _step_inputs(context)).items()
+        ),
         *flags,
         str(context),
     ]
