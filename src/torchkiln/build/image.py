@@ -19,7 +19,7 @@ from torchkiln.engines import Oci
 from torchkiln.engines.oci import require_tag
 from torchkiln.matrix import Variant
 from torchkiln_core import compat
-from torchkiln_core.errors import say
+from torchkiln_core.errors import KilnError, say
 from torchkiln_core.files import sha256_of
 
 _STEP = re.compile(r"^ARG (\w+_INPUTS)\nRUN ((?:.*\\\n)*.*)", re.MULTILINE)
