@@ -67,6 +67,7 @@ class Case:
 class Needs:
     torch: str = "2.0"
     torch_on_cpu: str = "2.0"
+    broken_on_cpu: str | None = None  # a release whose own generated code does not compile
     capability: int = 70
     gpu_gb: float = 2.0
     gpu: bool = False
@@ -98,6 +99,8 @@ def why_skipped(workload: Workload, facts: Mapping[str, Any]) -> str | None:
     if device_of(workload, facts) == "cpu":
         if release(torch) < release(needs.torch_on_cpu):
             return f"needs a GPU, or torch {needs.torch_on_cpu}; this is {torch}"
+        if needs.broken_on_cpu and release(torch) == release(needs.broken_on_cpu):
+            return f"needs a GPU: for the CPU, torch {torch} generates code that does not compile"
         return "needs a GPU" if needs.gpu else None
     gpu = facts["gpus"][0]
     if int(gpu["architecture"][3:]) < needs.capability:

@@ -32,6 +32,6 @@ def build(setting: Setting) -> Case:
     return Case(model, [(weights,)], compile=_with_flex, train=not setting.small)
 
 
-WORKLOAD = Workload(
-    "flex-attention", build, Needs(torch="2.5", torch_on_cpu="2.6", capability=80, gpu_gb=7)
-)
+# On the CPU, torch 2.7 leaves out a brace after a mask that it spreads over several threads.
+_NEEDS = Needs(torch="2.5", torch_on_cpu="2.6", broken_on_cpu="2.7", capability=80, gpu_gb=7)
+WORKLOAD = Workload("flex-attention", build, _NEEDS)

@@ -8,7 +8,6 @@ from ..session import Session
 
 def avoid(session: Session) -> None:
     name = "TORCHINDUCTOR_CPP_DYNAMIC_THREADS"
-    # 2.7.1 has the fix, and there the variable would break FlexAttention on the CPU.
     torch = numbers(session.stack.versions["torch"])[:3]
     affected = session.stack_is_ours and (2, 5) <= torch < (2, 7, 1)
     if affected and session.users(name) is None:
