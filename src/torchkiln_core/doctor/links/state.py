@@ -19,7 +19,7 @@ from .compilers import torch_mentions
 from .folders import uses
 
 SCAN_SECONDS = 1.5
-DOCKERS_SHM = 64 * MB
+DOCKERS_SHM = 62 * MB  # Podman's is a little less than 64
 ENOUGH_SHM = 512 * MB
 
 
