@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 import yaml
 
+from torchkiln.process import stop
 from torchkiln_core.relaunch import free_port
 
 PASSWORD = "not-to-be-logged"
@@ -31,12 +32,7 @@ def daemon(name, *arguments, log, env=None):
     try:
         yield process
     finally:
-        process.terminate()
-        try:
-            process.wait(10)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+        stop(process)
 
 
 def listens(port):

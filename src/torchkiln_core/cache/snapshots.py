@@ -23,7 +23,7 @@ COMMENT = b"torchkiln snapshot 1"
 # Kernels and graphs. Not AOTInductor's packages, which hold weights; not precompiled headers,
 # which are large and soon made; not extensions, which ninja ties to their paths.
 _COMPILED = re.compile(
-    r"(inductor/(\w\w|fxgraph|aotautograd|cache|dynamo|torchkiln)|triton/[\w-]{20,}"
+    r"(inductor/(\w\w|fxgraph|aotautograd|cache|dynamo)|triton/[\w-]{20,}"
     r"|jiterator|vllm/torch_compile_cache)(/[\w+=,@-][\w.+=,@-]*)+",
     re.ASCII,
 )
