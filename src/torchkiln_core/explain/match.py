@@ -92,8 +92,7 @@ def _alone(data: bytes) -> list[Match]:
     return [
         Match(kind, _excerpt(line, kind), 1, certain=False)
         for kind, line in claims
-        if any(s.text in line and s.text.rstrip(": '") not in shared for s in kind.signs)
-        and not any(text in line for text in shared)
+        if not any(text in line for text in shared)
     ]
 
 
