@@ -20,10 +20,15 @@ def is_whole(header: bytes, size: int) -> bool:
     return bool(magic == b"\x7fELF\x02" and 0 < end <= size)
 
 
+def reads_whole(path: str) -> bool:
+    """Raises OSError for a file that can't be read, which says nothing about its content."""
+    with open(path, "rb") as file:
+        return is_whole(file.read(_HEADER.size), os.fstat(file.fileno()).st_size)
+
+
 def is_whole_file(path: str) -> bool:
     try:
-        with open(path, "rb") as file:
-            return is_whole(file.read(_HEADER.size), os.fstat(file.fileno()).st_size)
+        return reads_whole(path)
     except OSError:
         return False
 

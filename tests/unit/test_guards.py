@@ -1,14 +1,13 @@
 """The guards for releases and file systems that the container tests do not reach."""
 
 import json
-import time
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from torchkiln_core.cache import guards
-from torchkiln_core.mounts import Mount
 
 
 def read(path):
@@ -35,27 +34,16 @@ def test_the_same_in_torch_2_2(cut):
     assert module.load_cached_autotuning(cut, []) is None
 
 
-def test_a_lock_on_a_network_file_system_is_left_alone_and_named(tmp_path, monkeypatch):
-    said = []
-
-    class FileBaton:
-        lock_file_path = str(tmp_path / "lock")
-
-        def try_acquire(self):
-            return False
-
-        def wait(self):
-            deadline = time.monotonic() + 10
-            while not said and time.monotonic() < deadline:
-                time.sleep(0.01)
-
-    (tmp_path / "lock").touch()
-    monkeypatch.setattr(guards, "read_mounts", lambda: [Mount("/", "nfs4", "/")])
-    monkeypatch.setattr(guards, "PATIENCE", 0)
-    monkeypatch.setattr(guards, "tell", said.append)
-    guards.GUARDS.patches["torch.utils.file_baton"](SimpleNamespace(FileBaton=FileBaton))
-    baton = FileBaton()
-    assert not baton.try_acquire()
-    baton.wait()
-    assert (tmp_path / "lock").exists()
-    assert f"still waiting for {tmp_path}/lock" in said[0]
+def test_a_cut_bundled_kernel_is_written_again_and_its_folder_stays(tmp_path, monkeypatch):
+    (tmp_path / "hash").mkdir()
+    for name in ("k.json", "notes.txt"):
+        (tmp_path / "hash" / name).write_text("{")
+    codecache = SimpleNamespace(write_atomic=lambda path, data: Path(path).write_bytes(data))
+    monkeypatch.setitem(sys.modules, "torch._inductor.codecache", codecache)
+    bundler = type("Bundler", (), {"read_and_emit": staticmethod(len), "_REPLACE_BYTES": b"@"})
+    module = SimpleNamespace(TritonBundler=bundler, triton_cache_dir=lambda _: str(tmp_path))
+    guards.GUARDS.patches["torch._inductor.triton_bundler"](module)
+    artifact = SimpleNamespace(filename="k.json", payload=b'"@/k.cubin"')
+    bundler.read_and_emit([SimpleNamespace(device=0, kernel_hash="hash", artifacts=[artifact])])
+    assert read(tmp_path / "hash/k.json") == f"{tmp_path}/hash/k.cubin"
+    assert (tmp_path / "hash/notes.txt").exists()

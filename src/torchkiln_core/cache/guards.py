@@ -10,20 +10,17 @@ import contextlib
 import importlib
 import json
 import os
-import shutil
 import sys
-import threading
+import time
 from typing import Any
 
-from .. import folders
-from ..mounts import read_mounts
 from ..patching import Patches, wrap
 from ..startup import tell
-from . import integrity
+from . import extensions, integrity
 from .locks import locked
 
 GUARDS = Patches()
-PATIENCE = 120  # seconds
+PATIENCE = 5  # seconds
 
 
 def relocated_group(folder: str, name: str) -> dict[str, str] | None:
@@ -79,7 +76,7 @@ def _inductors_files(module: Any) -> None:
         # Up to torch 2.3 the library is built right after this, in place and under this lock.
         if result[1].endswith(".cpp") and not hasattr(module, "_worker_compile_cpp"):
             with locked(os.path.join(module.get_lock_dir(), f"{result[0]}.lock")):
-                integrity.discard_if_damaged(result[1].removesuffix("cpp") + "so")
+                integrity.set_aside_if_damaged(result[1].removesuffix("cpp") + "so")
         return result
 
     @wrap(module, "_worker_compile_cpp")
@@ -89,7 +86,7 @@ def _inductors_files(module: Any) -> None:
         # The compiler writes in place, so only the holder of a lock can tell unfinished from cut.
         with locked(lock + ".guard"):
             for target in targets:
-                integrity.discard_if_damaged(target)
+                integrity.set_aside_if_damaged(target)
             result = original(lock, builders, *args, **kwargs)
             for target in targets:
                 integrity.note_built(target)
@@ -115,7 +112,7 @@ def _instruction_set_probes(module: Any) -> None:
                 extra = module._get_isa_dry_compile_fingerprint(flags)
                 stem = os.path.splitext(codecache.write(code, "cpp", extra=extra)[1])[0]
                 locks.enter_context(locked(stem + ".guard"))
-                integrity.discard_if_damaged(stem + ".so")
+                integrity.set_aside_if_damaged(stem + ".so")
             return original(self, code)
 
 
@@ -125,7 +122,7 @@ def _inductors_graphs(module: Any) -> None:
     def after_deserialization(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
         path = sys.modules["torch._inductor.codecache"].get_path(self.cache_key, "py")[2]
         if integrity.is_cut_short(path, self.source_code):
-            integrity.discard(path)
+            integrity.set_aside(path)
         return original(self, *args, **kwargs)
 
 
@@ -135,7 +132,7 @@ def _autotuning(module: Any) -> None:
 
     @wrap(backend, "_get" if hasattr(backend, "_get") else "get")  # the latter in torch 2.5
     def get(original: Any, self: Any, key: str) -> Any:
-        integrity.discard_if_damaged(key)
+        integrity.set_aside_if_damaged(key)
         return original(self, key)
 
 
@@ -144,21 +141,24 @@ def _autotuning_of_torch_2_2(module: Any) -> None:
     @wrap(module, "load_cached_autotuning")
     def load(original: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(source, str):  # from 2.3 it is what the file held
-            integrity.discard_if_damaged(source)
+            integrity.set_aside_if_damaged(source)
         return original(source, *args, **kwargs)
 
 
 @GUARDS.after("torch._inductor.triton_bundler")
 def _bundled_kernels(module: Any) -> None:
-    # A graph's kernels are unpacked only into folders that are empty.
+    # A graph's kernels are unpacked only into folders that are empty, so a cut one would stay.
     @wrap(module.TritonBundler, "read_and_emit")
     def read_and_emit(original: Any, bundle: Any) -> Any:
         for kernel in getattr(bundle, "kernel_artifacts", bundle):
             folder = os.path.join(module.triton_cache_dir(kernel.device), kernel.kernel_hash)
-            if any(
-                integrity.is_damaged(os.path.join(folder, a.filename)) for a in kernel.artifacts
-            ):
-                shutil.rmtree(folder, ignore_errors=True)
+            for artifact in kernel.artifacts:
+                path, payload = os.path.join(folder, artifact.filename), artifact.payload
+                if integrity.is_damaged(path):
+                    if path.endswith(".json"):  # a bundle has a placeholder for the folder
+                        placeholder = module.TritonBundler._REPLACE_BYTES
+                        payload = payload.replace(placeholder, os.fsencode(folder))
+                    sys.modules["torch._inductor.codecache"].write_atomic(path, payload)
         return original(bundle)
 
 
@@ -167,36 +167,65 @@ def _extension_locks(module: Any) -> None:
     # The baton is a plain file, which a killed build leaves behind for the next job to wait on.
     @wrap(module.FileBaton, "try_acquire")
     def try_acquire(original: Any, self: Any) -> Any:
-        path = os.path.realpath(self.lock_file_path)
-        folder = os.path.dirname(path)
+        path = os.path.abspath(self.lock_file_path)
         # On a network file system the file may be another node's, and our lock may not reach it.
-        if folders.Folder(folder, None, 0, folders.kind_of(folder, read_mounts())).is_network:
-            self._may_be_stale = True
+        if not extensions.is_local(path):
             return original(self)
         if getattr(self, "_guard", None):
             return False
         with contextlib.ExitStack() as stack:
-            if stack.enter_context(locked(path + ".guard")):
-                integrity.discard(path)
-                for name in os.listdir(folder):
-                    if name.endswith((".o", ".so")):
-                        integrity.discard_if_damaged(os.path.join(folder, name))
-            if acquired := original(self):
-                self._guard = stack.pop_all()
-        return acquired
+            holds_guard = False
+            with contextlib.suppress(PermissionError):  # the guard's file is another user's
+                holds_guard = stack.enter_context(locked(path + extensions.GUARD))
+            self._can_take_over = holds_guard
+            if not original(self):
+                if not (holds_guard and extensions.is_abandoned(path, holds_guard=True)):
+                    return False
+                # Taken over in place: were it removed, those who wait would load half a build.
+                self.fd = os.open(path, os.O_RDONLY)
+            if holds_guard:
+                extensions.mark(path)
+            extensions.outdate_damaged_outputs(os.path.dirname(path))
+            self._guard = stack.pop_all()
+        return True
 
     @wrap(module.FileBaton, "wait")
     def wait(original: Any, self: Any) -> Any:
-        text = f"still waiting for {self.lock_file_path}; delete it if no job is building there"
-        reminder = threading.Timer(PATIENCE, tell, [text])
-        if getattr(self, "_may_be_stale", False):
-            reminder.start()
-        try:
-            return original(self)
-        finally:
-            reminder.cancel()
+        path, remind_at = os.path.abspath(self.lock_file_path), time.monotonic() + PATIENCE
+        while os.path.exists(path) and time.monotonic() < remind_at:
+            time.sleep(0.1)
+        if os.path.exists(path):
+            tell(
+                f"still waiting for {path}, which torch takes for another build's lock. "
+                "If no job is building there, move that file away and start this job again"
+            )
+        watches = getattr(self, "_tries_again", False) and getattr(self, "_can_take_over", False)
+        while watches and os.path.exists(path):
+            if extensions.is_abandoned(path):
+                return None
+            time.sleep(0.5)
+        return original(self)
 
     @wrap(module.FileBaton, "release")
     def release(original: Any, self: Any) -> None:
         with vars(self).pop("_guard", contextlib.nullcontext()):
             original(self)
+
+
+@GUARDS.after("torch.utils.cpp_extension")
+def _extension_builds(module: Any) -> None:
+    # After a wait torch only loads. So if the builder dies meanwhile, the wait must end in a build.
+    if not hasattr(module, "FileBaton"):
+        return
+
+    class FileBaton(module.FileBaton):  # type: ignore[misc]
+        _tries_again = True
+
+        def try_acquire(self) -> bool:
+            while not super().try_acquire():
+                self.wait()
+                if not os.path.exists(self.lock_file_path):
+                    return False
+            return True
+
+    module.FileBaton = FileBaton

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 from typing import Callable
 
 from .. import elf
@@ -27,7 +28,7 @@ def _is_not_empty(path: str) -> bool:
 
 
 _CHECKS: dict[str, Callable[[str], bool]] = {
-    **dict.fromkeys((".so", ".o", ".cubin"), elf.is_whole_file),
+    **dict.fromkeys((".so", ".o", ".cubin"), elf.reads_whole),
     **dict.fromkeys((".json", ".best_config"), _is_json),
     **dict.fromkeys((".py", ".cpp", ".h", ".ptx", ".llir", ".ttir", ".ttgir"), _is_not_empty),
     ".gch": _is_header,
@@ -40,8 +41,10 @@ def is_damaged(path: str) -> bool:
         return False
     try:
         return not check(path)
-    except (OSError, ValueError):
+    except (FileNotFoundError, ValueError):
         return True
+    except OSError:  # a permission, a limit or the disk: the file itself may be sound
+        return False
 
 
 def note_built(path: str) -> None:
@@ -55,9 +58,24 @@ def discard(path: str) -> None:
         os.unlink(path)
 
 
-def discard_if_damaged(path: str) -> None:
-    if is_damaged(path):
+def is_in_our_cache(path: str) -> bool:
+    """Whether `path` lies in a folder that torchkiln made for compiled code: see place.py."""
+    folder = os.path.realpath(os.path.dirname(path))
+    return bool(re.search(r"/torchkiln-\d+(\.\d)?/v\d+-[^/]+/", folder + "/"))
+
+
+def set_aside(path: str) -> None:
+    """Get a damaged entry out of torch's way. In a folder of the user's, it is only renamed."""
+    if is_in_our_cache(path):
         discard(path)
+    else:
+        with contextlib.suppress(OSError):
+            os.rename(path, f"{path}.{os.urandom(4).hex()}.damaged")
+
+
+def set_aside_if_damaged(path: str) -> None:
+    if is_damaged(path):
+        set_aside(path)
 
 
 def is_cut_short(path: str, content: str | bytes) -> bool:
