@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shutil
@@ -95,7 +96,14 @@ def test_any_other_size_is_a_value_error(text):
     try:
         assert upkeep.parse_size(text) >= 0
     except ValueError as error:
-        assert "such as 500M" in str(error)
+        assert "such as" in str(error)
+
+
+@given(st.integers(1, 10**6) | st.sampled_from([0.5, 1.5, 10**6]), st.integers(10**6 + 1, 10**15))
+def test_a_small_bare_number_needs_a_unit(small, large):
+    with pytest.raises(ValueError, match="needs a unit"):
+        upkeep.parse_size(str(small))
+    assert (upkeep.parse_size(f"{small}B"), upkeep.parse_size(str(large))) == (int(small), large)
 
 
 @given(st.lists(st.tuples(st.integers(1, 50), st.integers(0, 99))), st.integers(0, 200))
@@ -118,6 +126,33 @@ def test_pruning_spares_a_running_job_and_the_users_models(tmp_path):
     os.close(descriptor)
     assert upkeep.prune(str(tmp_path), 0) == upkeep.Pruned(freed=100, left=0, busy=0)
     assert (tmp_path / "home/model.safetensors").exists()
+
+
+def test_pruning_spares_what_only_has_a_name_like_ours(tmp_path):
+    (tmp_path / "v1-results/run").mkdir(parents=True)
+    for name in ("v1-results/run/cut.json", "v1-notes.txt"):
+        (tmp_path / name).write_text("{")
+    assert upkeep.prune(str(tmp_path), 0, mend=True).freed == 0
+    assert (tmp_path / "v1-results/run/cut.json").exists()
+
+
+def test_a_file_that_cannot_be_read_is_not_damaged(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    (tmp_path / "a.so").touch()
+    monkeypatch.setattr(elf, "open", fail, raising=False)
+    assert not integrity.is_damaged(str(tmp_path / "a.so"))
+
+
+@pytest.mark.parametrize(("folder", "left"), [("torchkiln-7/v1-x/inductor", []), ("mine", ["{"])])
+def test_a_damaged_entry_is_deleted_only_in_our_cache(tmp_path, folder, left):
+    entry = tmp_path / folder / "a.best_config"
+    entry.parent.mkdir(parents=True)
+    entry.write_text("{")
+    integrity.set_aside_if_damaged(str(entry))
+    assert not entry.exists()
+    assert [path.read_text() for path in entry.parent.iterdir()] == left
 
 
 def test_verify_finds_what_prune_mends(tmp_path):

@@ -1,4 +1,6 @@
+import errno
 import os
+import resource
 import subprocess
 import sys
 import zipfile
@@ -8,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchkiln_core.cache import snapshots
+from torchkiln_core.cache import commands, snapshots
 from torchkiln_core.cache.sharing import Shared
+from torchkiln_core.errors import KilnError
 from torchkiln_core.mounts import Mount
 from torchkiln_core.startup.session import Session
 
@@ -79,7 +82,7 @@ def test_a_damaged_one_is_passed_over_saved_again_and_pruned(tmp_path, damage):
     assert shared.save()
     snapshots.compact(shared.store, ROOM)
     last = node(tmp_path, "d")
-    assert (last.restore(ROOM), len(os.listdir(last.store))) == ((2, []), 1)
+    assert (last.restore(ROOM), len(os.listdir(last.store))) == (snapshots.Restored(2, []), 1)
 
 
 def test_many_nodes_and_prunes_at_once_lose_nothing(tmp_path):
@@ -108,6 +111,82 @@ save(pathlib.Path({str(shared.live)!r}), pathlib.Path({str(shared.store)!r}), []
     os.utime(left, (0, 0))
     snapshots.compact(shared.store, ROOM)
     assert not left.exists()
+
+
+@pytest.fixture
+def quota():
+    """Run an action during which no file can grow beyond 1000 bytes."""
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def under_quota(action):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, usual[1]))
+        try:
+            return action()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+    return under_quota
+
+
+def test_a_local_quota_is_no_damage_and_the_next_job_restores_the_rest(tmp_path, quota):
+    first = node(tmp_path, "a", ["inductor/ab/a.py", KERNEL])
+    (first.live / KERNEL).write_text("x" * 5000)
+    first.save()
+    second = node(tmp_path, "b")
+    result = quota(lambda: second.restore(ROOM))
+    assert (result.damaged, result.error.errno) == ([], errno.EFBIG)
+    assert list(held(second)) == ["inductor/ab/a.py"]
+    assert second.restore(ROOM) == snapshots.Restored(1, [])
+    assert held(second) == held(first)
+
+
+def test_the_command_fails_on_a_partial_restore(tmp_path, quota, monkeypatch):
+    first = node(tmp_path, "a", [KERNEL])
+    (first.live / KERNEL).write_text("x" * 5000)
+    first.save()
+    session = Session({}, act=False)
+    session.live = str(node(tmp_path, "b").live)
+    found = (session, str(tmp_path / "b"), str(first.store.parents[1]))
+    monkeypatch.setattr(commands, "_with_store", lambda _: found)
+    with pytest.raises(KilnError, match=r"only 0 file.*too large"):
+        quota(lambda: commands.restore(None))
+
+
+def test_what_found_no_room_is_restored_once_there_is_some_and_not_before(tmp_path):
+    for name in "abc":
+        node(tmp_path, name, [f"inductor/ab/{name}.py"]).save()
+    last = node(tmp_path, "last")
+    assert [last.restore(20)[:3] for _ in range(2)] == [(1, [], 2), (0, [], 2)]
+    assert last.restore(ROOM) == snapshots.Restored(2, [])
+
+
+def test_a_failing_disk_is_no_damage_and_prune_deletes_nothing(tmp_path, monkeypatch):
+    shared = node(tmp_path, "a", [KERNEL])
+    saved = shared.save()
+
+    def fail(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(zipfile, "_EndRecData", fail)
+    result = node(tmp_path, "b").restore(ROOM)
+    assert (result.damaged, result.error.errno) == ([], errno.EIO)
+    with pytest.raises(OSError, match="Input/output"):
+        snapshots.compact(shared.store, ROOM)
+    assert saved.exists()
+
+
+def test_the_users_files_in_a_store_are_neither_damaged_nor_pruned(tmp_path):
+    shared = node(tmp_path, "a", [KERNEL])
+    copy = shared.save().read_bytes()
+    with zipfile.ZipFile(shared.store / "results.zip", "w") as archive:
+        archive.writestr("loss.csv", "1")
+    for name, data in {"2024-01.zip": b"cut", "notes.tmp": b"x", "backup.zip": copy}.items():
+        (shared.store / name).write_bytes(data)
+        os.utime(shared.store / name, (0, 0))
+    snapshots.compact(shared.store, 0)
+    mine = ["2024-01.zip", "backup.zip", "notes.tmp", "results.zip"]
+    assert sorted(os.listdir(shared.store)) == mine
+    assert node(tmp_path, "b").restore(ROOM) == snapshots.Restored(1, [])
 
 
 def test_the_cap_keeps_the_newest(tmp_path):

@@ -110,12 +110,19 @@ def restore(folder: str | None) -> int:
     session, private, store = _with_store(folder)
     if folder and not os.path.isdir(folder):
         raise KilnError(f"{folder} is not a folder", "Name the one that `cache save` wrote to.")
-    live = Path(str(session.live))
+    live, cap = Path(str(session.live)), _cap(None)
     for each in (Path(private), live):
         each.mkdir(0o700, parents=True, exist_ok=True)
     (live / upkeep.LEDGER).unlink(missing_ok=True)
-    result = Shared(live, store_of(store, str(live))).restore(_cap(None))
+    result = Shared(live, store_of(store, str(live))).restore(cap)
     for path in result.damaged:
         print(f"passed over, as damaged: {path}")
+    if result.error:
+        raise KilnError(
+            f"only {result.files} file(s) were restored from {store} into {live}: {result.error}",
+            "Check the space, quota and permissions of both folders, and restore again.",
+        )
     print(f"restored {result.files} file(s) into {live}")
+    if result.left_out:
+        print(f"{result.left_out} more did not fit the cache's cap, or half of the free space")
     return 0

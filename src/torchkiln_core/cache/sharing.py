@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -35,22 +34,29 @@ class Shared(NamedTuple):
         done = {line.lstrip("!") for line in self._ledger()}
         return [path for path in self._all() if path.name not in done]
 
+    def _restore_pending(self, cap: int) -> snapshots.Restored:
+        pending, space = self._pending(), os.statvfs(self.live)
+        room = min(cap, space.f_bavail * space.f_frsize // 2) if space.f_blocks else cap
+        result = snapshots.restore(pending, self.live, room)
+        # After a partial restore they all stay pending, so that the next job tries again.
+        settled = result.damaged if result.left_out or result.error else pending
+        with (self.live / LEDGER).open("a") as ledger:
+            ledger.writelines(f"{'!' * (p in result.damaged)}{p.name}\n" for p in settled)
+        return result
+
     def restore(self, cap: int) -> snapshots.Restored:
         """One process of a node unpacks, and the others wait for it."""
-        result = snapshots.Restored(0, [])
-        if not self._pending():
-            return result
-        with locked(f"{self.live}/{LEDGER}.lock"):
-            for _ in range(5):  # a prune may replace them as we read
-                with contextlib.suppress(FileNotFoundError):
-                    pending, space = self._pending(), os.statvfs(self.live)
-                    room = min(cap, space.f_bavail * space.f_frsize // 2 or cap)
-                    result = snapshots.restore(pending, self.live, room)
-                    lines = (f"{'!' * (p in result.damaged)}{p.name}\n" for p in pending)
-                    with (self.live / LEDGER).open("a") as ledger:
-                        ledger.writelines(lines)
+        for _ in range(5):
+            try:
+                if not self._pending():
+                    return snapshots.Restored(0, [])
+                with locked(f"{self.live}/{LEDGER}.lock"):
+                    return self._restore_pending(cap)
+            except OSError as error:
+                failure = error
+                if not isinstance(error, FileNotFoundError):  # a prune replaced them as we read
                     break
-        return result
+        return snapshots.Restored(0, [], error=failure)
 
     def save(self) -> Path | None:
         assert self.store

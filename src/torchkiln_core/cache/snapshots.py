@@ -7,6 +7,7 @@ it appears whole under a name of its own, and goes only once another holds all t
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import re
 import shutil
@@ -32,12 +33,34 @@ _PASSING = re.compile(r"\.(lock|guard|tmp|pyc)$|/tmp\.pid_")
 # Up to torch 2.5, AOTInductor can leave the weights among the kernels, as one of these.
 _WEIGHTS = re.compile(r"inductor/\w\w/.*(?<!\.main)(?<!\.optimized)\.(o|bin|S)$")
 _UNREADABLE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+# Only a file with a name of our making is ever deleted from a store.
+_OUR_STEM = re.compile(r"\d{20}-[0-9a-f]{16}")
 _ABANDONED_AFTER = 3600
 
 
 class Restored(NamedTuple):
     files: int
     damaged: list[Path]
+    left_out: int = 0  # files for which there was no room
+    error: OSError | None = None  # of this node, or of the store's file system
+
+
+def _raise_unless_damage(error: BaseException) -> None:
+    """A quota, a permission or a failing disk says nothing about a snapshot's content."""
+    # zipfile reports a failed read of the index as a bad zip file.
+    cause = error.__context__ if isinstance(error, zipfile.BadZipFile) else error
+    # A damaged offset ends in a seek to before the start, which is EINVAL.
+    if isinstance(cause, OSError) and cause.errno not in (None, errno.EINVAL):
+        raise cause
+
+
+@contextlib.contextmanager
+def _noting_damage(path: Path, damaged: list[Path]) -> Iterator[None]:
+    try:
+        yield
+    except _UNREADABLE as error:
+        _raise_unless_damage(error)
+        damaged.append(path)
 
 
 def belongs(name: str) -> bool:
@@ -45,10 +68,25 @@ def belongs(name: str) -> bool:
     return bool(_COMPILED.fullmatch(name)) and not (_PASSING.search(name) or _WEIGHTS.match(name))
 
 
+def _comment(path: Path) -> bytes:
+    with _noting_damage(path, []), zipfile.ZipFile(path) as archive:
+        return archive.comment
+    return b""
+
+
+def _is_snapshot(path: Path) -> bool:
+    """One of ours, even if it is damaged or was renamed; not some other zip file of the user's."""
+    with contextlib.suppress(OSError):
+        if path.suffix == ".zip" and _OUR_STEM.fullmatch(path.stem):
+            return True
+        return path.suffix == ".zip" and path.is_file() and _comment(path) == COMMENT
+    return False
+
+
 def listed(store: Path) -> list[Path]:
     """The newest first."""
     try:
-        return sorted((p for p in store.iterdir() if p.suffix == ".zip"), reverse=True)
+        return sorted(filter(_is_snapshot, store.iterdir()), reverse=True)
     except OSError:
         return []
 
@@ -76,18 +114,28 @@ def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo, live: Path) -> bo
 
 
 def restore(snapshots: Iterable[Path], live: Path, room: int) -> Restored:
-    """Unpack what `live` lacks, up to `room` bytes. Raises FileNotFoundError if one has gone."""
-    files, damaged = 0, []
+    """Unpack what `live` lacks of the first `room` bytes. Raises FileNotFoundError if one has gone.
+
+    What an earlier attempt unpacked counts against `room`, so that repeating it fills no disk.
+    """
+    files, left_out, failure = 0, 0, None
+    damaged: list[Path] = []
+    seen: set[str] = set()
     for path in snapshots:
-        with path.open("rb") as file:
-            try:
-                with zipfile.ZipFile(file) as archive:
-                    for member in _members(archive):
-                        if member.file_size <= room and _unpack(archive, member, live):
-                            files, room = files + 1, room - member.file_size
-            except _UNREADABLE:
-                damaged.append(path)
-    return Restored(files, damaged)
+        try:
+            with _noting_damage(path, damaged), zipfile.ZipFile(path) as archive:
+                for member in (m for m in _members(archive) if m.filename not in seen):
+                    if member.file_size > room:
+                        left_out += not os.path.lexists(live / member.filename)
+                        continue
+                    files += _unpack(archive, member, live)
+                    room -= member.file_size
+                    seen.add(member.filename)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            failure = error
+    return Restored(files, damaged, left_out, failure)
 
 
 def _index(snapshots: Iterable[Path]) -> set[tuple[str, int]]:
@@ -146,38 +194,39 @@ def save(live: Path, store: Path, others: Iterable[Path]) -> Path | None:
 
 
 def is_whole(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return bool(_members(archive)) and archive.testzip() is None
-    except _UNREADABLE:
-        return False
+    with _noting_damage(path, []), zipfile.ZipFile(path) as archive:
+        return bool(_members(archive)) and archive.testzip() is None
+    return False
 
 
-def _is_of_a_later_format(path: Path) -> bool:
-    with contextlib.suppress(*_UNREADABLE), zipfile.ZipFile(path) as archive:
-        return archive.comment != COMMENT and archive.comment.startswith(COMMENT[:-1])
+def _can_be_merged(path: Path) -> bool:
+    """Not a copy that the user has named, nor a snapshot of a later format."""
+    with contextlib.suppress(FileNotFoundError):
+        if _OUR_STEM.fullmatch(path.stem):
+            comment = _comment(path)
+            return comment == COMMENT or not comment.startswith(COMMENT[:-1])
     return False
 
 
 def _readable(path: Path, seen: Collection[str]) -> Iterator[tuple[str, bytes, int]]:
     """What can be saved of one snapshot. An error of the file system is not damage: it goes up."""
-    damage = _UNREADABLE[1:]
-    with contextlib.suppress(*damage), zipfile.ZipFile(path) as archive:
+    with _noting_damage(path, []), zipfile.ZipFile(path) as archive:
         for member in _members(archive):
             if member.filename not in seen:
-                with contextlib.suppress(*damage):
+                with _noting_damage(path, []):
                     yield member.filename, archive.read(member), member.compress_size
 
 
 def compact(store: Path, cap: int) -> None:
     """Merge a store into one snapshot of the newest `cap` bytes. Jobs may use it meanwhile."""
-    for path in store.glob("*.tmp"):
+    for path in (each for each in store.glob("*.tmp") if _OUR_STEM.fullmatch(each.stem)):
         with contextlib.suppress(FileNotFoundError):
             if path.stat().st_mtime < time.time() - _ABANDONED_AFTER:
                 path.unlink()
-    old = [path for path in listed(store) if not _is_of_a_later_format(path)]
-    if not old or (len(old) == 1 and old[0].stat().st_size <= cap and is_whole(old[0])):
-        return
+    old = list(filter(_can_be_merged, listed(store)))
+    with contextlib.suppress(FileNotFoundError):  # merged by another prune
+        if not old or (len(old) == 1 and old[0].stat().st_size <= cap and is_whole(old[0])):
+            return
 
     def fill(archive: zipfile.ZipFile) -> None:
         room, seen = cap, set[str]()

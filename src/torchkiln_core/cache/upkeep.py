@@ -15,6 +15,7 @@ from typing import NamedTuple
 from . import integrity, place
 
 DEFAULT_CAP = "10G"
+NEEDS_A_UNIT = 1_000_000  # nobody means a cache of so few bytes, and it would be emptied
 IN_USE = ".in-use"
 LEDGER = ".restored"  # a line for each snapshot that was unpacked; `!` marks a damaged one
 # In these, an entry is a folder whose files belong together.
@@ -29,14 +30,26 @@ class Entry(NamedTuple):
 
 def parse_size(text: str) -> int:
     """Bytes, from text such as 500M or 1.5GB. Raises ValueError."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])I?)?B?", text.strip().upper())
+    match = re.fullmatch(r"(\d{1,30}(?:\.\d+)?) ?(?:([KMGT])I?)?(B?)", text.strip().upper())
     if not match:
         raise ValueError(f"{text!r} is not a size such as 500M or 10G")
+    if not (match[2] or match[3]) and 0 < float(match[1]) <= NEEDS_A_UNIT:
+        raise ValueError(f"{text!r} needs a unit, such as {match[1]}M or {match[1]}G")
     return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
 
 
+def _made_by_us(private: str) -> list[Path]:
+    """The namespaces, without a folder of the user's that only has a name like theirs."""
+    return [
+        path
+        for path in namespaces(private)
+        if any(os.path.lexists(path / name) for name in (IN_USE, LEDGER, "inductor", "triton"))
+    ]
+
+
 def namespaces(private: str) -> list[Path]:
-    return sorted(path for path in Path(private).glob(f"{place.FORMAT}-*") if not path.is_symlink())
+    found = Path(private).glob(f"{place.FORMAT}-*")
+    return sorted(path for path in found if path.is_dir() and not path.is_symlink())
 
 
 def _files(path: Path) -> Iterator[Path]:
@@ -98,7 +111,7 @@ def prune(private: str, cap: int, *, mend: bool = False) -> Pruned:
     removable: list[Entry] = []
     total = busy = 0
     with contextlib.ExitStack() as locks:
-        for namespace in namespaces(private):
+        for namespace in _made_by_us(private):
             lock = locks.enter_context((namespace / IN_USE).open("a"))
             idle = _lock_if_idle(lock.fileno())
             found = entries(namespace)  # before `damaged`, whose reading counts as a use
@@ -111,7 +124,7 @@ def prune(private: str, cap: int, *, mend: bool = False) -> Pruned:
         evicted = to_evict(removable, total, cap)
         for entry in evicted:
             _remove(entry.path)
-        for namespace in namespaces(private) if evicted or mend else ():
+        for namespace in _made_by_us(private) if evicted or mend else ():
             integrity.discard(str(namespace / LEDGER))  # so that snapshots fill the gaps again
     freed = sum(entry.size for entry in evicted)
     return Pruned(freed, total - freed, busy)

@@ -86,12 +86,13 @@ def _users_triton_folder(session: Session) -> str | None:
     return None
 
 
-def cap_of(session: Session) -> int:
+def cap_of(session: Session) -> int | None:
+    """None if it can't be read. The default may be less than was meant, so nothing is pruned."""
     try:
         return upkeep.parse_size(session.env.get("TORCHKILN_CACHE_SIZE") or upkeep.DEFAULT_CAP)
     except ValueError as error:
-        session.warn(f"TORCHKILN_CACHE_SIZE: {error}; the cap is {upkeep.DEFAULT_CAP}")
-        return upkeep.parse_size(upkeep.DEFAULT_CAP)
+        session.warn(f"TORCHKILN_CACHE_SIZE: {error}; until it is corrected, nothing is pruned")
+        return None
 
 
 def place_caches(session: Session) -> None:
@@ -121,6 +122,9 @@ def place_caches(session: Session) -> None:
     cap = cap_of(session)
     # Compile workers leave it to the process that started them.
     if session.act and not session.knows("holds", live, str(os.getppid())):
-        upkeep.prune_if_overdue(session.make_folder(live), cap)
-        atexit.register(upkeep.release_and_prune, upkeep.hold(live), live, cap, os.getpid())
+        if cap is None:
+            upkeep.hold(session.make_folder(live))
+        else:
+            upkeep.prune_if_overdue(session.make_folder(live), cap)
+            atexit.register(upkeep.release_and_prune, upkeep.hold(live), live, cap, os.getpid())
         session.remember("holds", live, str(os.getpid()))

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from ... import layout
+from ...cache import upkeep
 from .. import tell
 from ..session import Session
 from .caches import cap_of
@@ -25,7 +26,14 @@ def restore_and_save(session: Session) -> None:
     shared = Shared(
         Path(session.live), store_of(session.store, session.live) if session.store else None
     )
-    for path in shared.restore(cap_of(session)).damaged:
+    cap = cap_of(session)
+    restored = shared.restore(upkeep.parse_size(upkeep.DEFAULT_CAP) if cap is None else cap)
+    if restored.error:
+        session.warn(
+            f"not all compiled code was restored into {session.live}: {restored.error}. This job "
+            "compiles the rest, and the next tries again; check the space, quota and permissions"
+        )
+    for path in restored.damaged:
         session.warn(f"{path} is damaged, and was passed over; `torchkiln cache prune` mends that")
     session.remember("shares", session.live, str(owner := os.getpid()))
 
