@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import signal
@@ -23,7 +24,9 @@ class KilnError(Exception):
 
 def say(text: str) -> None:
     """Report progress. Stdout is kept for results."""
-    print(text, file=sys.stderr, flush=True)
+    if sys.stderr is not None:  # closed at the start; `print` would take stdout instead
+        with contextlib.suppress(OSError, ValueError):
+            print(text, file=sys.stderr, flush=True)
 
 
 def from_os_error(error: OSError) -> KilnError:
@@ -41,15 +44,24 @@ def _interrupt(number: int, _frame: object) -> None:
     raise SystemExit(128 + number)
 
 
+def _fill_closed_streams() -> None:
+    """Otherwise the next file that we open gets what is meant for stdout or stderr."""
+    with contextlib.suppress(OSError):
+        while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+            os.set_inheritable(descriptor, True)
+        os.close(descriptor)
+
+
 def run_command(command: Callable[[], int]) -> NoReturn:
     """Run a command line's work: signals unwind the stack, and errors end without a traceback."""
+    _fill_closed_streams()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, _interrupt)
     try:
         sys.exit(command())
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         sys.exit(128 + signal.SIGPIPE)
     except (KilnError, OSError) as error:
         say(f"torchkiln: {error if isinstance(error, KilnError) else from_os_error(error)}")

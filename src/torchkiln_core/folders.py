@@ -37,10 +37,18 @@ def nearest_existing(path: str) -> str:
     return path
 
 
-def kind_of(path: str, mounts: list[Mount]) -> str:
+def is_inside(path: str, folder: str) -> bool:
+    return (path + "/").startswith(folder.rstrip("/") + "/")
+
+
+def mount_of(path: str, mounts: list[Mount]) -> Mount:
     """The last of the deepest mounts over `path` is the one that shows."""
-    inside = [m for m in mounts if (path + "/").startswith(m.point.rstrip("/") + "/")]
-    return str(max(reversed(inside), key=lambda mount: len(mount.point)).kind) if inside else ""
+    over = [mount for mount in reversed(mounts) if is_inside(path, mount.point)]
+    return max(over, key=lambda mount: len(mount.point), default=Mount("", "", ""))
+
+
+def kind_of(path: str, mounts: list[Mount]) -> str:
+    return str(mount_of(path, mounts).kind)
 
 
 def write_problem(path: str, *, executable: bool = False) -> str | None:

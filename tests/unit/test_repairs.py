@@ -1,5 +1,7 @@
 """The rules behind the repairs. tests/containers/test_startup.py sees them at work."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -7,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT
 
+from torchkiln_core.mounts import Mount
 from torchkiln_core.resources import GB
 from torchkiln_core.scenarios.catalog import SCENARIOS
 from torchkiln_core.startup.messages import report
-from torchkiln_core.startup.repairs import REPAIRS, known_bugs, workers
+from torchkiln_core.startup.repairs import REPAIRS, caches, home, known_bugs, workers
 from torchkiln_core.startup.repairs.caches import provide_tmpdir
 from torchkiln_core.startup.repairs.home import mirror, redirect_other_files
 from torchkiln_core.startup.repairs.shadows import Shadow, objection
@@ -109,6 +112,75 @@ def test_each_read_only_folder_gets_a_stand_in_of_its_own(tmp_path):
         redirect_other_files(Session(env, act=True))
     assert len({env["TORCH_HOME"] for env in envs}) == 2
     assert all(env["TORCH_HOME"].startswith(str(tmp_path)) for env in envs)
+
+
+ANONYMOUS = f"/var/lib/docker/volumes/{'a1' * 32}/_data"
+DISK = Mount("/cache", "ext4", "/data/me")
+
+
+@pytest.mark.parametrize(
+    ("mount", "env", "says"),
+    [
+        (Mount("/", "overlay", "/"), {}, "own layer"),
+        (Mount("/", "fuse.fuse-overlayfs", "/"), {}, "own layer"),
+        (Mount("/cache", "tmpfs", "/"), {}, "memory"),
+        (Mount("/cache", "xfs", ANONYMOUS), {}, "anonymous"),
+        (Mount("/cache", "xfs", "/pods/1/volumes/kubernetes.io~empty-dir/c"), {}, "emptyDir"),
+        (DISK, {"SLURM_TMPDIR": "/cache/"}, "scratch"),
+        (DISK, {"TMPDIR": "/cache", "PBS_JOBID": "1"}, "scratch"),
+        (DISK, {"TMPDIR": "/cache"}, None),
+        (DISK, {"SLURM_TMPDIR": "/cac", "SLURM_JOB_ID": "1"}, None),
+        (Mount("/cache", "xfs", "/var/lib/docker/volumes/torchkiln-cache/_data"), {}, None),
+        (Mount("/", "ext4", "/data/a-writable-sandbox"), {}, None),
+    ],
+)
+def test_which_stand_in_lasts(mount, env, says):
+    why = home.why_it_will_not_last("/cache/torchkiln-7/home", mount, env, in_docker=False)
+    assert why is None if says is None else says in why
+
+
+@given(st.from_regex(r"[a-z][\w.-]{1,40}", fullmatch=True), st.booleans())
+def test_a_named_volume_lasts(name, in_docker):
+    mount = Mount("/cache", "ext4", f"/var/lib/docker/volumes/{name}/_data")
+    assert home.why_it_will_not_last("/cache/home", mount, {}, in_docker=in_docker) is None
+
+
+@pytest.mark.parametrize("size", ["10", "100 gigs"])
+def test_a_job_with_a_size_that_cannot_be_read_prunes_nothing(tmp_path, monkeypatch, size):
+    pruned = []
+    monkeypatch.setattr(caches.upkeep, "prune_if_overdue", lambda *a: pruned.append(a))
+    monkeypatch.setattr(caches.atexit, "register", lambda *a: pruned.append(a))
+    session = Session({"TORCHKILN_CACHE": str(tmp_path), "TORCHKILN_CACHE_SIZE": size}, act=True)
+    session.live = f"{session.private.path}/v1-x"
+    caches.place_caches(session)
+    assert pruned == []
+    assert "nothing is pruned" in session.changes[-1].why
+
+
+@pytest.mark.parametrize(("redirect", "first"), [("2>&-", ""), ("", "os.close(2)")])
+def test_with_stderr_closed_no_message_lands_in_a_file(tmp_path, redirect, first):
+    code = f"""import os
+from torchkiln_core.startup import tell
+{first}
+with open("mine", "w") as file:
+    tell("ours")
+    print(file.fileno())"""
+    command = ["sh", "-c", f'"$@" {redirect}', "sh", sys.executable, "-c", code]
+    assert subprocess.check_output(command, cwd=tmp_path) == b"2\n"
+    assert (tmp_path / "mine").read_text() == ""
+
+
+def test_with_stderr_closed_a_command_keeps_its_stdout_and_files_clean(tmp_path):
+    code = """import os
+from torchkiln_core.errors import run_command, say
+def work():
+    with open("mine", "w"):
+        say("ours")
+        return os.system("echo a child >&2")
+run_command(work)"""
+    command = ["sh", "-c", '"$@" 2>&-', "sh", sys.executable, "-c", code]
+    assert subprocess.check_output(command, cwd=tmp_path) == b""
+    assert (tmp_path / "mine").read_text() == ""
 
 
 def test_a_long_cache_path_does_not_become_tmpdir(tmp_path):

@@ -23,8 +23,13 @@ def mode() -> str:
 
 
 def tell(text: str) -> None:
-    try:  # noqa: SIM105 (contextlib is not loaded yet)
-        os.write(2, f"torchkiln: {text}\n".encode(errors="replace"))
+    """Once stderr is closed, descriptor 2 goes to the next file that the program opens.
+
+    Python opens files as not inheritable, while a stderr, even a redirected one, is inheritable.
+    """
+    try:
+        if sys.__stderr__ is not None and os.get_inheritable(2):
+            os.write(2, f"torchkiln: {text}\n".encode(errors="replace"))
     except OSError:
         pass
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Mapping
 
@@ -39,7 +40,8 @@ def _is_first_to_say(session: Session, text: str) -> bool:
         return rank == "0" and not isinstance(error, FileExistsError)
     for entry in os.scandir(folder):
         with contextlib.suppress(OSError):
-            if entry.stat().st_mtime < time.time() - _DAY:
+            is_marker = re.fullmatch("[0-9a-f]{8}", entry.name) and not entry.stat().st_size
+            if is_marker and entry.stat().st_mtime < time.time() - _DAY:
                 os.unlink(entry)
     return True
 

@@ -5,13 +5,23 @@ from __future__ import annotations
 import contextlib
 import os
 import pwd
+import re
 import shutil
+from collections.abc import Mapping
 
 from ... import folders
 from ...cache import place
+from ...mounts import Mount
 from ..session import Session, token
 
 _RUNTIMES_OWN = {".dockerenv", ".singularity.d", ".exec", ".run", ".shell", ".test"}
+_JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
+# By the folder of the host that is mounted. Engines name an anonymous volume with 64 hex digits.
+_PASSING_VOLUMES = {
+    r"/[0-9a-f]{64}/_data(/|$)": "an anonymous volume, which `--rm` deletes with the container",
+    r"/kubernetes\.io~empty-dir/": "an emptyDir, which is deleted with the pod",
+    r"/containers/[0-9a-f]{64}/volumes/": "a volume that is deleted with the container",
+}
 
 
 def _passwd_entry() -> pwd.struct_passwd | None:
@@ -33,6 +43,41 @@ def _home(session: Session) -> str:
     return entry.pw_dir if entry else session.env.get("HOME", "")
 
 
+def why_it_will_not_last(
+    path: str, mount: Mount, env: Mapping[str, str], *, in_docker: bool
+) -> str | None:
+    """What `path` is in, if that ends with the container or the job. `mount` is the one over it."""
+    if mount.kind in ("tmpfs", "ramfs"):
+        return f"memory ({mount.kind})"
+    if mount.point == "/" and (in_docker or "overlay" in mount.kind):
+        return "the container's own layer, which is deleted with the container"
+    for pattern, what in _PASSING_VOLUMES.items():
+        if re.search(pattern, mount.root):
+            return what
+    scratch = [env.get(name, "") for name in place.SCRATCH_VARIABLES if name != "TMPDIR"]
+    if any(env.get(name) for name in _JOB_IDS):
+        scratch += [env.get("TMPDIR", ""), "/tmp", "/var/tmp"]
+    if any(os.path.isabs(folder) and folders.is_inside(path, folder) for folder in scratch):
+        return "the job's scratch, which is cleared after the job"
+    return None
+
+
+def _warn_unless_lasting(session: Session, name: str, stand_in: str) -> None:
+    apptainer = os.path.isdir("/.singularity.d")  # a sandbox has Docker's mark too, and lasts
+    marked = any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
+    mount = folders.mount_of(os.path.realpath(stand_in), session.mounts)
+    if why := why_it_will_not_last(
+        stand_in, mount, session.env, in_docker=marked and not apptainer
+    ):
+        flags = f"-v DIR:/kept -e {name}=/kept"
+        if apptainer:
+            flags = "--home DIR" if name == "HOME" else f"--bind DIR --env {name}=DIR"
+        session.warn(
+            f"files saved under {name} will be lost: {stand_in} is in {why}. "
+            f"To keep them, mount a folder that you can write: `{flags}`"
+        )
+
+
 def provide_home(session: Session) -> None:
     """A home that exists is never moved: checkpoints and credentials live there."""
     home = _home(session)
@@ -45,6 +90,7 @@ def provide_home(session: Session) -> None:
         stand_in = session.make_folder(f"{session.private.path}/home")
         why = f"HOME={home} {'is no home folder' if bare else 'does not exist'}"
         session.change("HOME", stand_in, why if home else "HOME is not set")
+        _warn_unless_lasting(session, "HOME", stand_in)
 
 
 def mirror(source: str, destination: str, depth: int) -> None:
@@ -82,6 +128,8 @@ def _redirect(session: Session, name: str, usual: str, depth: int = 0, loud: boo
             mirror(folder, stand_in, depth)
     session.change(name, stand_in, why, loud=loud or bool(theirs))
     session.remember("set", name, stand_in)
+    if depth and theirs:  # the user chose a place for models or data, so expects them to stay
+        _warn_unless_lasting(session, name, stand_in)
 
 
 def _xdg(session: Session, kind: str) -> str:
