@@ -16,7 +16,6 @@ from torchkiln.engines.oci import require_tag
 from torchkiln.target import Target
 from torchkiln_core import layout, manifest
 from torchkiln_core.errors import KilnError, say
-from torchkiln_core.files import staged
 
 _STORE = "/run/torchkiln-bake"
 
@@ -81,7 +80,7 @@ def _into_tree(root: Path, seeds: Path) -> None:
 
 
 def _into_sif(engine: Apptainer, image: Path, seeds: Path, out: Path) -> None:
-    with staged(out.absolute()) as new:
+    with sif.staged_image(out, sandbox=out.suffix != ".sif") as new:
         root = new.with_name("root") if out.suffix == ".sif" else new
         sif.unpack(engine, image, root)
         _into_tree(root, seeds)

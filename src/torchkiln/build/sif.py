@@ -14,15 +14,17 @@ import subprocess
 import tarfile
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from torchkiln import process
 from torchkiln.build import enroot
+from torchkiln.build.sandbox import record, require_untouched
 from torchkiln.engines import Apptainer, Oci
 from torchkiln_core.errors import KilnError, say
-from torchkiln_core.files import staged
+from torchkiln_core.files import is_stream, staged
 
 COMPRESSION = {"zstd": ("-comp", "zstd", "-Xcompression-level", "3"), "gzip": ("-comp", "gzip")}
 
@@ -148,9 +150,21 @@ def unpack(apptainer: Apptainer, image: Path, root: Path) -> None:
 
 
 def require_replaceable(out: Path, *, sandbox: bool) -> None:
-    if out.exists() and not ((out / ".singularity.d").is_dir() if sandbox else out.is_file()):
+    is_that_kind = (out / ".singularity.d").is_dir() if sandbox else out.is_file()
+    if is_stream(out) or (out.exists() and not is_that_kind):
         kind = "a sandbox" if sandbox else "a file"
         raise KilnError(f"{out} exists, and is not {kind} to replace", "Give --out another path.")
+    if sandbox and out.exists():
+        require_untouched(out)
+
+
+@contextmanager
+def staged_image(out: Path, *, sandbox: bool) -> Iterator[Path]:
+    with staged(out) as new:
+        yield new
+        if sandbox:
+            record(new)
+        require_replaceable(out, sandbox=sandbox)  # again: the user has had minutes to write there
 
 
 def make_sif(
@@ -165,7 +179,7 @@ def make_sif(
     started = time.monotonic()
     require_replaceable(out, sandbox=sandbox)
     engine.require(image)
-    with staged(out.absolute()) as new:
+    with staged_image(out, sandbox=sandbox) as new:
         root = new if sandbox else new.parent / "root"
         _make_root(engine, apptainer, image, root)
         if not sandbox:
@@ -178,7 +192,7 @@ def make_squashfs(engine: Oci, image: str, out: Path, compression: str) -> None:
     require_replaceable(out, sandbox=False)
     config = engine.require(image)["Config"]
     _mksquashfs()  # find out before the slow part
-    with staged(out.absolute()) as new:
+    with staged_image(out, sandbox=False) as new:
         root = new.with_name("root")
         root.mkdir()
         _export(engine, image, root)

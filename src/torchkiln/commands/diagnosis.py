@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from torchkiln import paths
-from torchkiln_core.files import staged
+from torchkiln_core.files import is_stream, staged
 
 # Their arguments, --help too, go to the core's parser.
 PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
@@ -51,4 +51,5 @@ def zipapp(
         (tree / "__main__.py").write_text(_MAIN)
         zipapps.create_archive(tree, new, "/usr/bin/env python3", compressed=True)
         new.chmod(0o755)
-    print(out)
+    if not is_stream(out):  # which may be stdout itself
+        print(out)

@@ -77,7 +77,7 @@ def sif(
 ) -> None:
     """Turn a built image into a SIF, with the same ENV, labels and content digest."""
     from torchkiln.build.image import build_image
-    from torchkiln.build.sif import make_sif, make_squashfs
+    from torchkiln.build.sif import make_sif, make_squashfs, require_replaceable
 
     squashfs = squashfs or bool(out and out.suffix in (".sqsh", ".squashfs"))
     if sandbox and squashfs:
@@ -87,6 +87,7 @@ def sif(
     builder = find_oci(name_of(engine))
     apptainer = None if squashfs else find_apptainer()
     if build_first:
+        require_replaceable(out, sandbox=sandbox)
         build_image(builder, matrix_of(context).variant(name))
     chosen = compression.value if compression else None
     if apptainer:
