@@ -1,0 +1,149 @@
+"""Gradients that are wrong although the forward result is right."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from ..declare import ANY_DEVICE, CPU, Results, compiled_and_eager, miscompile
+
+
+def _gradients(function: Callable[..., Any], *inputs: Any) -> Results:
+    """The gradient of the sum of the result for the first input, compiled and eager."""
+    import torch
+
+    def gradient(forward: Callable[..., Any]) -> Any:
+        leaf = inputs[0].clone().requires_grad_()
+        forward(leaf, *inputs[1:]).sum().backward()
+        return leaf.grad
+
+    return Results(gradient(torch.compile(function)), gradient(function))
+
+
+@miscompile(
+    "https://github.com/pytorch/pytorch/pull/147961",
+    CPU,
+    "compiled for one thread, an embedding's gradient keeps only one use of each token",
+)
+def embedding_gradient_one_thread(device: str) -> Results:
+    import torch
+
+    def embed(table: Any, tokens: Any) -> Any:
+        return torch.nn.functional.embedding(tokens, table) * 2
+
+    torch.set_num_threads(1)
+    return _gradients(embed, torch.randn(5, 32), torch.arange(24) % 5)
+
+
+@miscompile(
+    "https://github.com/pytorch/pytorch/issues/180164",
+    ANY_DEVICE,
+    "the gradient of a summed slice_scatter ignores which elements were replaced",
+)
+def slice_scatter_gradient(device: str) -> Results:
+    import torch
+
+    def total_with_prefix(sequence: Any, prefix: Any) -> Any:
+        return sequence.slice_scatter(prefix, dim=1, end=3).sum(1)
+
+    sequence, prefix = torch.randn(2, 9, 16, device=device), torch.randn(2, 3, 16, device=device)
+    return _gradients(total_with_prefix, sequence, prefix)
+
+
+@miscompile(
+    "https://github.com/pytorch/pytorch/issues/198119",
+    ANY_DEVICE,
+    "with ceil_mode, average pooling's gradient is too small in the windows at the edge",
+)
+def average_pool_edge_gradient(device: str) -> Results:
+    import torch
+
+    def pool(image: Any) -> Any:
+        return torch.nn.functional.avg_pool2d(image, 2, ceil_mode=True)
+
+    return _gradients(pool, torch.randn(1, 2, 5, 5, device=device))
+
+
+@miscompile(
+    "https://github.com/pytorch/pytorch/issues/183604",
+    ANY_DEVICE,
+    "an autograd.Function given one tensor twice loses one of its two gradients",
+)
+def function_same_tensor_twice(device: str) -> Results:
+    import torch
+
+    class Blend(torch.autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(ctx: Any, first: Any, second: Any) -> Any:
+            return 0.25 * first + 0.75 * second
+
+        @staticmethod
+        def backward(ctx: Any, gradient: Any) -> Any:
+            return 0.25 * gradient, 0.75 * gradient
+
+    return _gradients(lambda x: Blend.apply(x, x), torch.randn(8, device=device))
+
+
+@miscompile(
+    "https://github.com/pytorch/pytorch/issues/180642",
+    ANY_DEVICE,
+    "an autograd.Function whose forward updates its result in place gets a wrong gradient",
+)
+def function_updates_result(device: str) -> Results:
+    import torch
+
+    class Affine(torch.autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(ctx: Any, x: Any) -> Any:
+            result = x * 3
+            result += 1
+            return result
+
+        @staticmethod
+        def backward(ctx: Any, gradient: Any) -> Any:
+            return gradient * 3
+
+    return _gradients(lambda x: Affine.apply(x), torch.randn(8, device=device))
+
+
+@miscompile(
+    "https://github.com/pytorch/pytorch/issues/193279",
+    ANY_DEVICE,
+    "torch.func.grad ignores the backward of an autograd.Function",
+)
+def func_grad_ignores_backward(device: str) -> Results:
+    import torch
+
+    class StraightThrough(torch.autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(x: Any) -> Any:
+            return x.round()
+
+        @staticmethod
+        def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+            pass
+
+        @staticmethod
+        def backward(ctx: Any, gradient: Any) -> Any:
+            return gradient
+
+    def loss(x: Any) -> Any:
+        return (StraightThrough.apply(x) * x).sum()
+
+    return compiled_and_eager(torch.func.grad(loss), torch.randn(8, device=device))
+
+
+@miscompile(
+    "https://github.com/pytorch/pytorch/issues/190758",
+    ANY_DEVICE,
+    "under an activation memory budget, backward draws a new dropout mask",
+)
+def dropout_mask_redrawn(device: str) -> Results:
+    import torch
+    from torch._functorch import config
+
+    ones = torch.ones(256, device=device, requires_grad=True)
+    with config.patch(activation_memory_budget=0.0):
+        kept = torch.compile(lambda x: torch.nn.functional.dropout(x, 0.5))(ones)
+        kept.sum().backward()
+    # For an input of ones, the result and the gradient are both the scaled mask.
+    return Results(ones.grad, kept.detach())
