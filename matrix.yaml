@@ -33,6 +33,7 @@ variants:
     triton: 3.2.0
     torchvision: 0.21.0
     nvcc: {source: conda-forge, version: 12.4.131}
+    deepspeed: 0.20.3
     debian: bookworm
     gcc: 12
     architectures: [sm_70, sm_75, sm_80, sm_86, sm_89, sm_90]
@@ -44,6 +45,7 @@ variants:
     triton: 3.3.1
     torchvision: 0.22.1
     nvcc: {source: conda-forge, version: 12.6.85}
+    deepspeed: 0.20.3
     debian: bookworm
     gcc: 12
     architectures: [sm_70, sm_75, sm_80, sm_86, sm_89, sm_90]
@@ -55,6 +57,8 @@ variants:
     triton: 3.6.0
     torchvision: 0.25.0
     nvcc: {source: conda-forge, version: 12.8.93}
+    ptxas: 13.4.59
+    deepspeed: 0.20.3
     debian: bookworm
     gcc: 12
     architectures: [sm_70, sm_75, sm_80, sm_86, sm_89, sm_90, sm_100, sm_120]
@@ -66,6 +70,8 @@ variants:
     triton: 3.6.0
     torchvision: 0.26.0
     nvcc: {source: wheels, version: 13.0.2}
+    ptxas: 13.4.59
+    deepspeed: 0.20.3
     debian: bookworm
     gcc: 12
     architectures: [sm_75, sm_80, sm_86, sm_89, sm_90, sm_100, sm_103, sm_120]
@@ -77,6 +83,7 @@ variants:
     triton: 3.9.0
     torchvision: 0.29.2
     nvcc: {source: wheels, version: 13.2.2}
+    deepspeed: 0.20.3
     debian: bookworm
     gcc: 12
     architectures: [sm_75, sm_80, sm_86, sm_89, sm_90, sm_100, sm_103, sm_120]

@@ -36,6 +36,15 @@ RUN --mount=type=bind,source=scripts/record-keys.py,target=/tmp/build/record-key
     scratch=$(mktemp -d) && HOME=$scratch TMPDIR=$scratch python -B /tmp/build/record-keys.py \
     > /opt/torchkiln/keys.json && chmod 644 /opt/torchkiln/keys.json && rm -r "$scratch"
 
+# What a variant's `ptxas` and `deepspeed` keys add, apart from the stack.
+ARG ADDITIONS_INPUTS
+RUN --mount=type=bind,source=scripts/install-additions.sh,target=/tmp/build/install-additions.sh \
+    --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
+    --mount=type=bind,source=tools.tar,target=/tmp/build/tools.tar \
+    --mount=type=bind,source=additions,target=/tmp/build/additions \
+    --mount=type=secret,id=network --mount=type=secret,id=ca \
+    bash /tmp/build/install-additions.sh
+
 # Enroot's default capability leaves libcuda out. Any driver of the same CUDA major will do.
 # NVIDIA_VISIBLE_DEVICES stays unset: where `nvidia` is the default runtime, `all` would hand every
 # GPU to a pod that asked for none, and under Pyxis any value would override the job's own.

@@ -15,6 +15,9 @@ from .errors import say
 from .files import write_atomically
 
 SCHEMA = 1
+FILE = "certificate.json"
+QUICK_FILE = "certificate-quick.json"  # a run of fewer checks, beside a full one
+PREVIOUS_FILE = "certificate-previous.json"  # a full one that a weaker full one has replaced
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,9 @@ class Report:
 def assemble(
     report: Report, *, digest: str, scope: str, engine: Mapping[str, str], seconds: float
 ) -> dict[str, Any]:
+    # The check that tries the miscompiles carries their list, which belongs at the top.
+    figures = [dict(check.figures) for check in report.checks]
+    tried = [each.pop("miscompiles") for each in figures if "miscompiles" in each]
     return {
         "schema": SCHEMA,
         "level": report.level(),
@@ -60,6 +66,7 @@ def assemble(
         "passed": report.passed(),
         "content_digest": digest,
         "variant": report.facts.get("variant"),
+        "recipe": report.facts.get("recipe"),
         "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "seconds": round(seconds, 1),
         "torchkiln": __version__,
@@ -68,7 +75,8 @@ def assemble(
         "gpus": report.facts.get("gpus", []),
         "driver": report.facts.get("driver"),
         "cpu": report.facts.get("cpu"),
-        "checks": [asdict(check) for check in report.checks],
+        "checks": [asdict(c) | {"figures": each} for c, each in zip(report.checks, figures)],
+        "miscompiles": tried[0] if tried else report.facts.get("miscompiles", []),
     }
 
 
@@ -110,6 +118,25 @@ def verdict(report: Report) -> str:
     return "passed, level no-gpu: no model ran on a GPU, so this image is not certified"
 
 
+def where_it_shows(affects: Sequence[Mapping[str, str]]) -> str:
+    """A miscompile's `affects`, in words."""
+    gpus: dict[str, list[str]] = {}
+    for each in affects:
+        gpus.setdefault(each["drivers"], []).append(each["gpu"])
+    return "; ".join(f"{', '.join(names)} with drivers {span}" for span, names in gpus.items())
+
+
+def _miscompiles(report: Report) -> list[str]:
+    tried = (c.figures["miscompiles"] for c in report.checks if "miscompiles" in c.figures)
+    lines = []
+    for each in next(tried, report.facts.get("miscompiles", [])):
+        where = where_it_shows(each.get("affects", []))
+        if each["status"] in ("present", "avoided") or where:
+            lines.append(f"  {each['status']:<8} {each['id']}: {each['summary']}")
+            lines += [f"  {'':<8} to be expected on {where}"] * bool(where)
+    return ["", "known miscompiles:", *lines] if lines else []
+
+
 def render_checks(report: Report) -> str:
     width = max((len(check.id) for check in report.checks), default=0)
     lines = []
@@ -124,7 +151,7 @@ def render_checks(report: Report) -> str:
             break_long_words=False,
             break_on_hyphens=False,
         )
-    return "\n".join([*lines, *_timings(report.checks), "", verdict(report)])
+    return "\n".join([*lines, *_timings(report.checks), *_miscompiles(report), "", verdict(report)])
 
 
 def render(certificate: Mapping[str, Any]) -> str:
@@ -142,9 +169,31 @@ def render(certificate: Mapping[str, Any]) -> str:
     return "\n".join([*head, "", render_checks(report)])
 
 
+def _strength(certificate: Mapping[str, Any]) -> tuple[bool, bool, bool]:
+    return certificate["scope"] == "full", certificate["level"] == "gpu", certificate["passed"]
+
+
+def _place(certificate: Mapping[str, Any], folder: Path) -> Path:
+    """A run that shows less than the certificate in `folder` must not destroy it."""
+    path = folder / FILE
+    try:
+        text = path.read_text(encoding="utf-8") if path.is_file() else ""
+        old = _strength(json.loads(text))
+    except (OSError, ValueError, KeyError, TypeError):  # none, or no certificate
+        return path
+    if old[0] and certificate["scope"] != "full":
+        say(f"{path} is of a full run, and stays as it is")
+        return folder / QUICK_FILE
+    if old[0] and old[2] and _strength(certificate) < old:
+        write_atomically(folder / PREVIOUS_FILE, text)
+        say(f"the certificate that was there showed more, and is now {folder / PREVIOUS_FILE}")
+    return path
+
+
 def issue(certificate: Mapping[str, Any], folder: Path) -> bool:
     """Write it, print its table, and return whether it passed."""
-    write_atomically(folder / "certificate.json", json.dumps(certificate, indent=1) + "\n")
+    path = _place(certificate, folder)
+    write_atomically(path, json.dumps(certificate, indent=1) + "\n")
     print(render(certificate))
-    say(f"wrote {folder / 'certificate.json'}")
+    say(f"wrote {path}")
     return bool(certificate["passed"])

@@ -65,7 +65,7 @@ DRIVERS = {
     (13, 1): 590,
     (13, 2): 595,
 }
-# The first Triton to bundle these releases of ptxas.
+# The first Triton to bundle these releases of ptxas, one for each of its variables.
 _BUNDLED = {
     (2, 1): [(12, 1)],
     (2, 2): [(12, 3)],
@@ -75,6 +75,7 @@ _BUNDLED = {
     (3, 6): [(12, 8), (12, 9)],
     (3, 7): [(12, 8), (13, 1)],
     (3, 8): [(12, 9), (13, 3)],
+    (3, 9): [(12, 9), (13, 4)],
 }
 # Each GPU, and the first CUDA release that knows it.
 _GPUS = {
@@ -147,16 +148,37 @@ def kernels_for(gpu: int, built_for: Sequence[str]) -> str | None:
     return None
 
 
-def _assembler(name: str, cuda: Version) -> Ptxas:
+def _assembler(name: str, cuda: Version, default_for: str | None = None) -> Ptxas:
     gpus = gpus_of(cuda)
     specific = [f"sm_{gpu}a" for gpu in gpus if gpu >= 90 and cuda >= (12, 0)]
-    return Ptxas(name, cuda, [*(f"sm_{gpu}" for gpu in gpus), *specific])
+    return Ptxas(name, cuda, [*(f"sm_{gpu}" for gpu in gpus), *specific], default_for)
 
 
-def assemblers(cuda: Version, triton: Version) -> list[Ptxas]:
-    """What an image with this toolkit and Triton will hold, the preferred first."""
+def assemblers(cuda: Version, triton: Version, added: Version | None = None) -> list[Ptxas]:
+    """What an image will hold, in the order of `stack.assemblers`. `added` is the matrix's."""
     bundled = _BUNDLED[max((first for first in _BUNDLED if first <= triton), default=(2, 1))]
-    return [_assembler("the toolkit's", cuda), *(_assembler("Triton's", v) for v in bundled)]
+    return [
+        _assembler("the toolkit's", cuda),
+        *(_assembler("Triton's", v, name) for v, name in zip(bundled, ptxas.variables(triton))),
+        *([_assembler("the added one", added)] if added else []),
+    ]
+
+
+def faulty_on(
+    candidates: Sequence[Ptxas], gpus: Sequence[int], cuda: Version, triton: Version
+) -> list[dict[str, str]]:
+    """Each GPU and range of drivers on which a job gets a ptxas that has `integer-max`."""
+    newest = max(each.version[0] for each in candidates)
+    found = []
+    for gpu in gpus:
+        for major in range(cuda[0], max(newest, cuda[0]) + 1):
+            chosen = ptxas.choose(candidates, [gpu], (major, 0), triton)
+            if chosen and ptxas.miscompiles(chosen.version, gpu):
+                first, beyond = minimum_driver((major, 0)), minimum_driver((major + 1, 0))
+                last = f"to {beyond - 1}" if beyond and major < newest else "and later"
+                where = {"gpu": f"sm_{gpu}", "drivers": f"{first} {last}"}
+                found.append(where | {"ptxas": dotted(chosen.version)})
+    return found
 
 
 def advised_variant(gpus: Sequence[int], driver: Version) -> str | None:

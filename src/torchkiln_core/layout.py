@@ -9,5 +9,7 @@ CACHE_VOLUME = "/cache"
 SEEDS = KILN + "/seeds"  # snapshots that `torchkiln bake` put there
 KEYS = KILN + "/keys.json"
 STACK = KILN + "/stack.json"
+ADDED_PTXAS = KILN + "/ptxas/bin/ptxas"  # where the matrix names one
+DEEPSPEED = KILN + "/deepspeed"  # for certification alone, and so not on sys.path
 LINK_LIBCUDA = KILN + "/link"  # a stub under both of libcuda's names, never on the loader's path
 FIRST = KILN + "/first"  # a folder for each tool or library, to put that one alone before a site's

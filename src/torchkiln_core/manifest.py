@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import hashlib
 import json
 import os
@@ -20,8 +19,8 @@ from .mounts import read_mounts
 
 FORMAT = 1
 
-# What runtimes create or replace in every container. Part of the format: changing a list changes
-# digests.
+# What runtimes create or replace in a container. A list may gain only what no image holds: anything
+# else would change the digests of released images.
 INJECTED = frozenset(
     {
         layout.MANIFEST,
@@ -34,6 +33,7 @@ INJECTED = frozenset(
         *("/.exec", "/.run", "/.shell", "/.singularity.d", "/.test"),
         *("/environment", "/singularity"),
         *("/etc/environment", "/etc/fstab", "/etc/rc", "/etc/rc.local"),  # Enroot's
+        "/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf",  # NVIDIA's toolkit's
     }
 )
 # NVIDIA's container toolkit mounts the driver's files, and then makes these beside them.
@@ -41,7 +41,7 @@ DRIVER_LINKS = re.compile(
     r"/usr/lib(64|/x86_64-linux-gnu|/xorg)/(.*/)?(nvidia-drm_gbm|"
     r"lib(cuda|cudadebugger|nvcuvid|nvoptix|GLX_indirect|nvidia-[\w-]+|\w+_nvidia))\.so[.\d]*"
 )
-DRIVER_CONFIG = "/etc/ld.so.conf.d/*nvcr*.conf"
+DRIVER_CONFIG = re.compile(r"/etc/ld\.so\.conf\.d/(.*nvcr.*|00-compat-[\w-]+)\.conf")
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _walk(root: str, folder: str, skip: Collection[str]) -> Iterator[str]:
         return
     for entry in entries:
         path = f"{folder}/{entry.name}"
-        if path in skip or fnmatch.fnmatchcase(path, DRIVER_CONFIG):
+        if path in skip or DRIVER_CONFIG.fullmatch(path):
             continue
         if entry.is_dir(follow_symlinks=False):
             yield from _walk(root, path, skip)
@@ -142,8 +142,24 @@ def visitors(mount_points: Collection[str], recorded: Collection[str]) -> set[st
     return set(mount_points) - covered
 
 
+def links_to_mounted_files(
+    files: Mapping[str, str], mounted: Collection[str], recorded: Collection[str], root: str = ""
+) -> set[str]:
+    """New links that end at a file which the runtime mounted. It made them, and they add no code.
+
+    NVIDIA's toolkit mounts the driver at the host's own paths, which differ from site to site.
+    """
+    targets = {root + path for path in mounted if os.path.isfile(root + path)}
+    new = (path for path, entry in files.items() if entry[:2] == "->" and path not in recorded)
+    return {path for path in new if os.path.realpath(root + path) in targets}
+
+
 def scan_this_container(recorded: Collection[str]) -> dict[str, str]:
-    return scan(skip=visitors([mount.point for mount in read_mounts()], recorded))
+    mounted = visitors([mount.point for mount in read_mounts()], recorded)
+    files = scan(skip=mounted)
+    # Without a manifest, nothing tells an image's own links from new ones.
+    injected = links_to_mounted_files(files, mounted, recorded) if recorded else set()
+    return {path: entry for path, entry in files.items() if path not in injected}
 
 
 def load(path: str = layout.MANIFEST) -> Manifest | None:

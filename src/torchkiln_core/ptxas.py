@@ -1,4 +1,4 @@
-"""Which ptxas can work, given the GPU, the driver and this Triton."""
+"""Which ptxas can work, given the GPU, the driver and this Triton, and which is right."""
 
 from __future__ import annotations
 
@@ -9,13 +9,18 @@ from typing import NamedTuple
 
 Version = tuple[int, int]
 BLACKWELL = 100
-_FP8_ON_ADA = (12, 4)  # Triton emits these instructions whatever its ptxas; they need PTX 8.4
+# The miscompile `integer-max`. These releases fuse two integer maxima or minima into an instruction
+# that only these GPUs have, and drop a negation as they do so. It shows in the machine code.
+INTEGER_MAX = "integer-max"
+_FIRST_WRONG, _FIRST_MENDED = (12, 6), (13, 4)
+_WITH_THREE_WAY_MAXIMUM = (90, 100, 103)
 
 
 class Ptxas(NamedTuple):
     path: str
     version: Version
     targets: Sequence[str]  # such as sm_90a
+    default_for: str | None = None  # Triton's own copies: the variable that would replace this one
 
 
 class Fault(NamedTuple):
@@ -47,6 +52,10 @@ def variables(triton: Version) -> dict[str, range]:
         return {"TRITON_PTXAS_PATH": range(1000)}
     first = 90 if triton >= (3, 9) else BLACKWELL
     return {"TRITON_PTXAS_PATH": range(first), second: range(first, 1000)}
+
+
+def variable_for(gpu: int, triton: Version) -> str:
+    return next(name for name, served in variables(triton).items() if gpu in served)
 
 
 def target(gpu: int) -> str:
@@ -99,11 +108,32 @@ def fault_among(
     return next(filter(None, faults), None) if present or all(faults) else None
 
 
+def miscompiles(release: Version, gpu: int) -> bool:
+    """Whether this ptxas has the fault `integer-max` on this GPU."""
+    return _FIRST_WRONG <= release < _FIRST_MENDED and gpu in _WITH_THREE_WAY_MAXIMUM
+
+
 def choose(
     candidates: Sequence[Ptxas], gpus: Sequence[int], driver: Version | None, triton: Version
 ) -> Ptxas | None:
-    """The first that works for all these GPUs; on sm_89, one that also knows its FP8, if any."""
+    """Triton's own, unless it can't work, or is known to be wrong and a later one is not.
+
+    The GPUs are some that one variable serves. An earlier release never stands in for a faulty
+    one, since it lacks instructions that this Triton may emit.
+    """
     usable = [p for p in candidates if not any(objection(p, gpu, driver, triton) for gpu in gpus)]
-    wants_fp8 = 89 in gpus and triton >= (3, 0)
-    best = [each for each in usable if wants_fp8 and each.version >= _FP8_ON_ADA]
-    return next(iter(best or usable), None)
+    usable.sort(key=lambda each: each.default_for != variable_for(max(gpus), triton))
+    right = (
+        each
+        for each in usable
+        if each.version >= usable[0].version and not any(miscompiles(each.version, g) for g in gpus)
+    )
+    return next(right, usable[0]) if usable else None
+
+
+def chosen_for_each(
+    candidates: Sequence[Ptxas], gpus: Sequence[int], driver: Version | None, triton: Version
+) -> dict[int, Ptxas | None]:
+    """On a machine with all these GPUs. Those that share a variable share a ptxas."""
+    groups = ([gpu for gpu in gpus if gpu in served] for served in variables(triton).values())
+    return {gpu: choose(candidates, group, driver, triton) for group in groups for gpu in group}

@@ -10,10 +10,13 @@ PACKAGE = __name__.rpartition(".")[0]
 ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
-def python_calling(module: str, function: str) -> list[str]:
-    """It works wherever the package lies: installed, mounted or zipped."""
-    call = f"from {PACKAGE}.{module} import {function}; {function}()"
-    return [sys.executable, "-c", f"import sys; sys.path.append({ROOT!r}); {call}"]
+def python_calling(module: str, function: str, python: str = sys.executable) -> list[str]:
+    """It works wherever the package lies: installed, mounted or zipped.
+
+    The package's neighbours stay out of sight, since they may be made for another Python.
+    """
+    find = f"import sys; sys.path.append({ROOT!r}); import {PACKAGE}; sys.path.pop()"
+    return [python, "-c", f"{find}; from {PACKAGE}.{module} import {function}; {function}()"]
 
 
 def free_port() -> int:

@@ -13,6 +13,7 @@ import sysconfig
 from typing import NamedTuple
 
 from . import layout, ptxas
+from .compat import release
 from .driver import numbers
 
 
@@ -22,7 +23,7 @@ class Stack(NamedTuple):
     floors: dict[str, str]  # the oldest version of each that torch accepts
     cuda: str
     architectures: list[int]
-    assemblers: list[ptxas.Ptxas]  # the preferred first
+    assemblers: list[ptxas.Ptxas]  # the toolkit's, Triton's own, and any that was added
     libraries: dict[str, str]  # a library's name, and our file of it
     newest_glibcxx: str
     toolchain: str  # changes whenever compiled code might
@@ -30,14 +31,16 @@ class Stack(NamedTuple):
 
     @property
     def triton(self) -> tuple[int, int]:
-        major, minor = numbers(self.versions["triton"])[:2]
-        return major, minor
+        return release(self.versions["triton"])
 
 
 def load() -> Stack:
     with open(layout.STACK) as file:
         fields = json.load(file)
-    fields["assemblers"] = [ptxas.Ptxas(p, (v[0], v[1]), t) for p, v, t in fields["assemblers"]]
+    fields["assemblers"] = [
+        ptxas.Ptxas(path, (version[0], version[1]), *rest)
+        for path, version, *rest in fields["assemblers"]
+    ]
     return Stack(**fields)
 
 
@@ -58,6 +61,15 @@ def survey(package: str) -> tuple[str, float]:
     return hashlib.sha256("\n".join(sorted(sizes)).encode()).hexdigest(), newest
 
 
+def _assemblers(site: str, triton: ptxas.Version) -> list[ptxas.Ptxas]:
+    # Triton's second one is called ptxas-blackwell. Inductor prefers one that torch's wheel holds.
+    own = sorted(glob.glob(f"{site}/triton/**/ptxas*", recursive=True))
+    own[:1] = glob.glob(f"{site}/torch/bin/ptxas") or own[:1]
+    variables = dict(zip(own, ptxas.variables(triton)))
+    found = map(ptxas.examine, [f"{layout.CUDA_HOME}/bin/ptxas", *own, layout.ADDED_PTXAS])
+    return [each._replace(default_for=variables.get(each.path)) for each in found if each]
+
+
 def _observe() -> Stack:
     from importlib import metadata
 
@@ -68,10 +80,7 @@ def _observe() -> Stack:
     floors = (
         re.match(r"([\w.-]+) ?\(?>=([\d.]+)\)?$", r) for r in metadata.requires("torch") or []
     )
-    assemblers = [
-        f"{layout.CUDA_HOME}/bin/ptxas",
-        *sorted(glob.glob(f"{site}/triton/**/ptxas*", recursive=True)),
-    ]
+    assemblers = _assemblers(site, release(versions["triton"]))
     # The CUDA libraries come first: torch's own need them.
     folders = (f"{layout.CUDA_HOME}/lib64", f"{site}/torch/lib")
     paths = [path for folder in folders for path in sorted(glob.glob(f"{folder}/lib*.so*"))]
@@ -85,16 +94,15 @@ def _observe() -> Stack:
         glibcxx = {name.decode() for name in re.findall(rb"GLIBCXX_3[.\d]+", library.read())}
     compiler = subprocess.check_output(["gcc", "--version"], text=True)
     held = {n: v for n, v in versions.items() if n.startswith(("torch", "triton", "nvidia"))}
-    identity = json.dumps(
-        [held, compiler, sys.version, os.confstr("CS_GNU_LIBC_VERSION")], sort_keys=True
-    )
+    glibc = os.confstr("CS_GNU_LIBC_VERSION")
+    identity = json.dumps([held, compiler, sys.version, glibc, assemblers], sort_keys=True)
     return Stack(
         site=site,
         versions=versions,
         floors={normal_name(floor[1]): floor[2] for floor in floors if floor},
         cuda=variant["cuda"],
         architectures=[int(name[3:]) for name in variant["architectures"]],
-        assemblers=[found for found in map(ptxas.examine, assemblers) if found],
+        assemblers=assemblers,
         libraries=libraries,
         newest_glibcxx=max(glibcxx, key=numbers),
         toolchain=f"{variant['name']}-{hashlib.sha256(identity.encode()).hexdigest()[:10]}",

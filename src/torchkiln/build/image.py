@@ -14,7 +14,7 @@ from torchkiln import __version__, paths, process
 from torchkiln.build import conda, network
 from torchkiln.build.base import ensure_base
 from torchkiln.build.extras import Extras
-from torchkiln.build.lockfile import locks_of
+from torchkiln.build.lockfile import locks_of, recipe_digest
 from torchkiln.engines import Oci
 from torchkiln.engines.oci import build_env, require_tag
 from torchkiln.matrix import Variant
@@ -36,11 +36,14 @@ def _link_or_copy(source: Path, destination: Path) -> None:
 def _fill_context(context: Path, variant: Variant, pins: Mapping[str, str]) -> None:
     shutil.copytree(paths.IMAGES, context, ignore=_NO_BYTECODE)
     shutil.copytree(paths.CORE, context / "torchkiln_core", ignore=_NO_BYTECODE)
-    (context / "locks").mkdir()
+    for folder in ("locks", "additions"):
+        (context / folder).mkdir()
     for name, text in pins.items():
-        (context / "locks" / f"{name}.lock").write_text(text)
+        folder = "additions" if name in ("ptxas", "deepspeed") else "locks"
+        (context / folder / f"{name}.lock").write_text(text)
     stack = variant.stack
     claims = {"name": variant.name, "cuda": stack.cuda, "architectures": stack.architectures}
+    claims["recipe"] = recipe_digest(variant)
     (context / "variant.json").write_text(json.dumps(claims, indent=1))
     held = compat.held_with(compat.release(stack.torch))
     (context / "locks/held.txt").write_text("".join(f"{line}\n" for line in held))

@@ -16,23 +16,32 @@ from torchkiln_core.errors import KilnError, say
 _CUDA_RUNTIME = re.compile(r"^nvidia-cuda-runtime(?:-cu\d+)?==(\d+\.\d+)", re.MULTILINE)
 
 
-def _solve_wheels(lock: Lock, keep: str) -> str:
+def _without_hashes(pins: str) -> str:
+    return re.sub(r"\s*\\\n\s*--hash=\S+", "", pins)
+
+
+def _solve_wheels(lock: Lock, keep: str, installed: str) -> str:
+    """`installed` are pins that must stay as they are, and that the result leaves out."""
     stack = lock.variant.stack
     env = os.environ | network.download_env() | network.index_env(stack.index)
     if bundle := network.ca_bundle():
         env["SSL_CERT_FILE"] = str(bundle)
-    # Versions stay, and hashes do not: the same version may now come from another index.
-    keep = re.sub(r"\s*\\\n\s*--hash=\S+", "", keep)
+    fixed = _without_hashes(installed).split()
+    alone = lock.name == "ptxas" or stack.torch_from == "conda-forge"
     with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
         wanted, pins = Path(folder, "wanted.in"), Path(folder, "pins.txt")
-        wanted.write_text("\n".join(lock.specs))
-        pins.write_text(keep)  # uv prefers the versions that it finds in its output file
+        wanted.write_text("\n".join([*lock.specs, *fixed]))
+        # uv prefers the versions that it finds in its output file. The hashes go, since the same
+        # version may now come from another index.
+        pins.write_text(_without_hashes(keep))
         command: process.Command = [
             *(find_uv_bin(), "pip", "compile", wanted, "--output-file", pins, "--quiet"),
             *("--python-version", stack.python, "--python-platform", "x86_64-manylinux_2_31"),
             *("--generate-hashes", "--only-binary", ":all:", "--no-annotate", "--no-header"),
             *("--no-config", "--no-python-downloads"),
-            *(["--no-deps"] if stack.torch_from == "conda-forge" else []),
+            *("--no-binary", "deepspeed"),  # it is released as source alone
+            *(f"--no-emit-package={pin.partition('==')[0]}" for pin in fixed),
+            *["--no-deps"] * alone,
         ]
         process.run(command, f"solving the wheels of {lock.variant.name}", env=env)
         solved = pins.read_text()
@@ -45,12 +54,12 @@ def _solve_wheels(lock: Lock, keep: str) -> str:
     return solved
 
 
-def _solve(lock: Lock, keep: str) -> str:
+def _solve(lock: Lock, keep: str, wheels: str) -> str:
     stack = lock.variant.stack
     if keep and lock.is_current():
         return keep
-    if lock.name == "wheels":
-        return _solve_wheels(lock, keep)
+    if lock.name in ("wheels", "ptxas", "deepspeed"):
+        return _solve_wheels(lock, keep, wheels if lock.name == "deepspeed" else "")
     if lock.name == "debian":
         return debian.solve(lock.specs, stack.debian)
     return conda.solve(lock.specs, keep, cuda=stack.cuda)
@@ -59,6 +68,10 @@ def _solve(lock: Lock, keep: str) -> str:
 def lock(variant: Variant, *, upgrade: bool = False) -> None:
     """Solve all locks, and only then write them. Existing pins stay unless `upgrade`."""
     say(f"locking {variant.name}")
-    solved = {each: _solve(each, "" if upgrade else each.previous()) for each in locks_of(variant)}
-    for each, pins in solved.items():
-        each.write(pins)
+    locks = locks_of(variant)
+    solved: dict[str, str] = {}
+    for each in locks:
+        keep = "" if upgrade else each.previous()
+        solved[each.name] = _solve(each, keep, solved.get("wheels", ""))
+    for each in locks:
+        each.write(solved[each.name])

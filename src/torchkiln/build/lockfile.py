@@ -95,8 +95,24 @@ def _wanted(stack: Stack) -> dict[str, list[str]]:
             *(f"nvidia-cuda-toolkit {nvcc.version}", f"nvidia-cuda-dev {nvcc.version}"),
             *("libcu++-dev", "libcub-dev", "libthrust-dev"),
         ]
+    if stack.ptxas:
+        suffix = "-cu12" if compat.release(stack.ptxas) < (13, 0) else ""
+        wanted["ptxas"] = [f"nvidia-cuda-nvcc{suffix}=={stack.ptxas}"]
+    if stack.deepspeed:  # after the wheels, which it is solved against
+        wanted["deepspeed"] = [f"deepspeed=={stack.deepspeed}", f"torch=={stack.torch}"]
     return wanted
 
 
 def locks_of(variant: Variant) -> list[Lock]:
     return [Lock(variant, name, tuple(specs)) for name, specs in _wanted(variant.stack).items()]
+
+
+def recipe_digest(variant: Variant) -> str:
+    """A hash of the variant's entry and its locks. Raises KilnError if a lock is not current.
+
+    The image records it, and so its certificate says which recipe it is about.
+    """
+    stack = variant.stack
+    parts = [stack.gcc, *stack.architectures]
+    parts += [f"{lock.name} {lock.inputs}\n{lock.read()}" for lock in locks_of(variant)]
+    return "sha256:" + hashlib.sha256("\n".join(parts).encode()).hexdigest()

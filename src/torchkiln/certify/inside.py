@@ -17,7 +17,8 @@ from torchkiln_core.errors import KilnError
 # For any Python, so that one that is too old can say so.
 _ASK = (
     "import json, os, sys, sysconfig; print(json.dumps([sys.executable, sys.version_info[:2], "
-    f"sysconfig.get_paths()['purelib'], os.path.exists({layout.VARIANT!r})]))"
+    f"sysconfig.get_paths()['purelib'], os.path.exists({layout.VARIANT!r}), "
+    "os.path.exists(sysconfig.get_paths()['purelib'] + '/torchkiln_core/miscompiles')]))"
 )
 
 
@@ -26,6 +27,7 @@ class Inside:
     python: str
     scratch: Path  # on the host
     binds: tuple[Bind, ...] = ()  # our core, if the image has none
+    lacks_surveys: bool = False  # its core is the first release's
 
     @property
     def is_foreign(self) -> bool:
@@ -40,15 +42,17 @@ class Inside:
         return [self.python, "-m", name, *arguments]
 
 
-def _ask(target: Target) -> tuple[str, str, bool]:
+def _ask(target: Target) -> tuple[str, str, bool, bool]:
     said = ""
     for name in ("python", "python3"):
         outcome = engines.run(target.engine, Launch(target.image, [name, "-I", "-c", _ASK]))
         said += outcome.stderr
         if outcome.status == 0:
-            python, version, site, is_ours = json.loads(outcome.stdout.splitlines()[-1])
+            python, version, site, is_ours, has_surveys = json.loads(
+                outcome.stdout.splitlines()[-1]
+            )
             if version >= [3, 9]:
-                return python, site, is_ours
+                return python, site, is_ours, has_surveys
             said += "{} is {}.{}\n".format(name, *version)
     cause = process.failure(f"starting Python in {target.image}", said).cause
     raise KilnError(cause, "The image must start, and have Python 3.9 or later on its PATH.")
@@ -56,7 +60,7 @@ def _ask(target: Target) -> tuple[str, str, bool]:
 
 @contextmanager
 def look_inside(target: Target) -> Iterator[Inside]:
-    python, site, is_ours = _ask(target)
+    python, site, is_ours, has_surveys = _ask(target)
     with TemporaryDirectory(prefix="torchkiln-") as name:
         core = Path(name, "core/torchkiln_core")
         shutil.copytree(paths.CORE, core, ignore=shutil.ignore_patterns("__pycache__"))
@@ -64,4 +68,4 @@ def look_inside(target: Target) -> Iterator[Inside]:
             path.chmod(0o755)
         # Without its .pth file the core repairs nothing: the image is judged as it is.
         binds = () if is_ours else (Bind(core, f"{site}/{core.name}"),)
-        yield Inside(python, Path(name), binds)
+        yield Inside(python, Path(name), binds, lacks_surveys=is_ours and not has_surveys)

@@ -1,6 +1,7 @@
 """One certification, from the content digest to certificate.json."""
 
 import json
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from torchkiln.certify.scenarios import run_scenarios
 from torchkiln.engines import Bind, Launch, Oci, Outcome
 from torchkiln.target import Target
 from torchkiln_core import certificate
-from torchkiln_core.bench.suite import Options
+from torchkiln_core.bench.suite import SURVEYS, Options
 from torchkiln_core.bench.toolchain import PROBES
 from torchkiln_core.certificate import Check, Report
 from torchkiln_core.errors import say
@@ -61,23 +62,44 @@ def workload_mounts(options: Options) -> tuple[list[Bind], list[str]]:
     return binds, [f"--workload={folder}/{file.name}" for folder, file in files.items()]
 
 
-def _suite(target: Target, options: Options, gpu: bool, inside: Inside) -> Report:
-    flags = ["--quick"] * options.quick + ["--require-gpu"] * (options.require_gpu or gpu)
-    flags += [f"--only={name}" for name in judge.suite_part(options)]
-    tmp = inside.scratch / "tmp"
-    tmp.mkdir()
-    binds, own = workload_mounts(options)
-    command = inside.module("torchkiln_core", "bench", "--json", *flags, *own)
-    env = host.gpu_env() if gpu else {}
-    launch = Launch(target.image, command, gpu, env, [*inside.binds, *binds], tmp=tmp)
+def _bench(
+    target: Target, command: list[str], binds: list[Bind], gpu: bool, scratch: Path
+) -> Report:
+    tmp = Path(tempfile.mkdtemp(dir=scratch))
+    launch = Launch(target.image, command, gpu, host.gpu_env() if gpu else {}, binds, tmp=tmp)
     outcome = engines.run(target.engine, launch, on_stderr=say)
     if result := _json_result(outcome):
-        report = Report(result["facts"], [Check(**check) for check in result["checks"]])
-    else:
-        last = " ".join(outcome.stderr.strip().splitlines()[-2:])
-        name = "gpu" if gpu and outcome.status in (125, 126) else "suite"  # the engine's own codes
-        detail = f"the suite gave no result (exit status {outcome.status}): {last}"
-        report = Report({}, [Check(name, "failed", detail, required=True)])
+        return Report(result["facts"], [Check(**check) for check in result["checks"]])
+    last = " ".join(outcome.stderr.strip().splitlines()[-2:])
+    name = "gpu" if gpu and outcome.status in (125, 126) else "suite"  # the engine's own codes
+    detail = f"the suite gave no result (exit status {outcome.status}): {last}"
+    return Report({}, [Check(name, "failed", detail, required=True)])
+
+
+def _with_our_surveys(
+    report: Report, target: Target, options: Options, gpu: bool, inside: Inside
+) -> Report:
+    """For an image whose own core lacks them. Ours runs beside its hook, under another name."""
+    names = [name for name in SURVEYS if name in options.only or options.scope == "full"]
+    if not names or report.broken():
+        return report
+    code = f"import sys; sys.path.append({MOUNTED_CORE!r}); import torchkiln_newer.__main__"
+    command = [inside.python, "-c", code, "bench", "--json", *(f"--only={n}" for n in names)]
+    bind = Bind(inside.our_core / "torchkiln_core", f"{MOUNTED_CORE}/torchkiln_newer")
+    more = _bench(target, command, [bind], gpu, inside.scratch)
+    checks = [check for check in more.checks if check.id != "gpu" or check.blocks]
+    return Report({**more.facts, **report.facts}, [*report.checks, *checks])
+
+
+def _suite(target: Target, options: Options, gpu: bool, inside: Inside) -> Report:
+    flags = ["--quick"] * options.quick + ["--require-gpu"] * (options.require_gpu or gpu)
+    only = [n for n in judge.suite_part(options) if not (inside.lacks_surveys and n in SURVEYS)]
+    binds, own = workload_mounts(options)
+    flags += [*(f"--only={name}" for name in only), *own]
+    command = inside.module("torchkiln_core", "bench", "--json", *flags)
+    report = _bench(target, command, [*inside.binds, *binds], gpu, inside.scratch)
+    if inside.lacks_surveys:
+        report = _with_our_surveys(report, target, options, gpu, inside)
     if gpu and report.checks[0].id == "gpu" and report.checks[0].blocks:
         detail = (
             f"this host has a GPU that the container can't use: {report.checks[0].detail}. "

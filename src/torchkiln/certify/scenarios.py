@@ -147,7 +147,8 @@ def _run_one(stage: Stage, scenario: Scenario, name: str) -> Check:
     figures: dict[str, Any] = {"command": _command_line(stage, launch), "repairs": said}
     if status == "failed" and os.environ.get("TORCHKILN_DEBUG"):
         say(outcome.stderr)
-    return Check(name, status, detail, figures, scenario.founding, round(outcome.seconds, 1))
+    required = judge.is_required(scenario, status)
+    return Check(name, status, detail, figures, required, round(outcome.seconds, 1))
 
 
 def run_scenarios(

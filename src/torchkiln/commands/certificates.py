@@ -20,7 +20,7 @@ from torchkiln.commands.shared import (
 from torchkiln.target import file_label, require_apptainer_image, resolve
 from torchkiln_core.bench.suite import Options
 from torchkiln_core.errors import CHECK_FAILED, KilnError, say
-from torchkiln_core.files import write_atomically
+from torchkiln_core.files import is_stream, write_atomically
 
 
 def _fleet(*names: str, **more: Any) -> Any:
@@ -109,7 +109,8 @@ class Format(str, Enum):
 
 def report(
     files: Annotated[
-        list[Path], typer.Argument(metavar="CERTIFICATE...", help="Of two, the older comes first.")
+        list[Path],
+        typer.Argument(metavar="CERTIFICATE...", help="Two are compared, by their dates."),
     ],
     out: Annotated[
         Path | None,
@@ -117,7 +118,7 @@ def report(
     ] = None,
     kind: Annotated[Format | None, typer.Option("--format", help="Default: by --out.")] = None,
     fail_on_regression: Annotated[
-        bool, typer.Option("--fail-on-regression", help="Exit with 1 if the second is worse.")
+        bool, typer.Option("--fail-on-regression", help="Exit with 1 if the newer is worse.")
     ] = False,
 ) -> None:
     """Render certificates as one HTML page or as Markdown; of two, show what regressed."""
@@ -126,9 +127,9 @@ def report(
 
     if fail_on_regression and len(files) != 2:
         raise KilnError(
-            "--fail-on-regression compares two certificates", "Name the old, then the new."
+            "--fail-on-regression compares two certificates", "Name the old and the new."
         )
-    if out and (out.suffix == ".json" or out.is_dir()):
+    if out and (out.resolve().suffix == ".json" or out.is_dir()):
         raise KilnError(
             f"{out} is no name for a report", "Give --out a file ending in .html or .md."
         )
@@ -138,7 +139,7 @@ def report(
     if out := out or (paths.DIST / "report.html" if html else None):
         write_atomically(out, text)
         for each in summary["regressions"]:
-            print(f"regressed: {each.check}: {each.what}")
+            (say if is_stream(out) else print)(f"regressed: {each.check}: {each.what}")
         say(f"wrote {out}")
     else:
         print(text, end="")

@@ -46,7 +46,7 @@ def zipapp(
     with staged(out) as new:
         tree = new.with_name("tree")
         # Under another name: in an image, the start-up hook has imported the image's own core.
-        ignored = shutil.ignore_patterns("__pycache__", "bench", "scenarios")
+        ignored = shutil.ignore_patterns("__pycache__", "operators", "scenarios")
         shutil.copytree(paths.CORE, tree / "torchkiln_portable", ignore=ignored)
         (tree / "__main__.py").write_text(_MAIN)
         zipapps.create_archive(tree, new, "/usr/bin/env python3", compressed=True)

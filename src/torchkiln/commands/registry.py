@@ -38,6 +38,7 @@ def publish(
     engine: BuilderOption = None,
 ) -> None:
     """Push a certified image with its SIF, certificate and SBOM."""
+    from torchkiln.certificates import files_in, nearby
     from torchkiln.publish import push
     from torchkiln.publish.registry import Registry, parse_repository
 
@@ -45,10 +46,11 @@ def publish(
     image, label = image_and_label(name, matrix)
     oci = find_oci(name_of(engine))
     oci.require(image)
-    usual = (paths.DIST / label / "certificate.json", matrix.certificate_path(label))
-    candidates = [certificate] if certificate else [path for path in usual if path.exists()]
+    usual = [paths.DIST / label, matrix.certificate_path(label).parent]
+    candidates = [certificate] if certificate else [p for f in usual for p in files_in(f)]
+    others = nearby(*usual, *(path if path.is_dir() else path.parent for path in candidates))
     registry = Registry(where, oci.name, plain_http=plain_http)
-    request = push.Request(candidates, sif, allow_no_gpu)
+    request = push.Request(candidates, sif, allow_no_gpu, others)
     try:
         tags = push.publish(oci, Target(oci, image, label), registry, request)
     except push.Refused as refusal:

@@ -35,12 +35,19 @@ def pick(
     as_json: AsJson = False,
 ) -> None:
     """Name the best variant for a driver and its GPUs, and why the others won't do."""
-    from torchkiln import certificates
-    from torchkiln.pick import describe_machine, judge_all, render
+    from torchkiln import certificates, certified
+    from torchkiln.pick import Record, describe_machine, judge_all, render
 
     matrix, machine = matrix_of(context), describe_machine(driver, gpu or [])
-    certified = [n for n, c in certificates.beside(matrix).items() if certificates.is_certified(c)]
-    verdicts = judge_all(matrix.variants.values(), machine, certified)
+    others = certificates.nearby(*(matrix.certificate_path(n).parent for n in matrix.variants))
+    records = {
+        name: Record(
+            certified.objection(certificate, others) is None,
+            {each["id"]: each["status"] for each in certificate.get("miscompiles", [])},
+        )
+        for name, certificate in certificates.beside(matrix).items()
+    }
+    verdicts = judge_all(matrix.variants.values(), machine, records)
     best = verdicts[0].variant if verdicts[0].works else None
     result = {"best": best, "variants": [verdict._asdict() for verdict in verdicts]}
     print(json.dumps(result, indent=1) if as_json else render(verdicts, machine))

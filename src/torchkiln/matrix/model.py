@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 from torchkiln.process import without_credentials
 from torchkiln_core import compat
 from torchkiln_core.errors import KilnError
+from torchkiln_core.ptxas import Ptxas
 
 
 def _text(pattern: str, form: str, *, numeric: bool = False) -> tuple[Any, Any]:
@@ -55,6 +56,8 @@ class Stack(_Strict):
     torchvision: Release
     torch_from: Origin = Field("pypi", description="pypi, conda-forge, or a wheel index's URL")
     nvcc: Nvcc
+    ptxas: Release | None = Field(None, description="A ptxas for where Triton's own is wrong")
+    deepspeed: Release | None = Field(None, description="A DeepSpeed for certification to train")
     debian: Literal["bullseye", "bookworm", "trixie"] = Field(description="The base's release")
     gcc: Major
     architectures: tuple[Architecture, ...] = Field(min_length=1, description="The GPUs it claims")
@@ -66,6 +69,12 @@ class Stack(_Strict):
     @property
     def gpus(self) -> list[int]:
         return [int(name[3:]) for name in self.architectures]
+
+    @property
+    def assemblers(self) -> list[Ptxas]:
+        """The releases of ptxas that its image will hold."""
+        added = compat.release(self.ptxas) if self.ptxas else None
+        return compat.assemblers(compat.release(self.cuda), compat.release(self.triton), added)
 
 
 class MatrixFile(_Strict):

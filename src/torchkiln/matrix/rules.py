@@ -82,6 +82,15 @@ def _nvcc(stack: Stack) -> Iterator[Objection]:
         yield Objection(("nvcc", "source"), cause, fix)
 
 
+def _additions(stack: Stack) -> Iterator[Objection]:
+    if stack.ptxas and release(stack.ptxas) > ptxas.newest_accepted(release(stack.triton)):
+        cause = f"Triton {stack.triton} does not accept ptxas {stack.ptxas}"
+        yield Objection(("ptxas",), cause, "Remove `ptxas`, or use a later torch.")
+    if stack.deepspeed and stack.torch_from == "conda-forge":
+        cause = "DeepSpeed can't be locked against conda-forge's torch"
+        yield Objection(("deepspeed",), cause, "Remove `deepspeed`.")
+
+
 def _compilers(stack: Stack) -> Iterator[Objection]:
     cuda, debian = release(stack.cuda), DEBIAN[stack.debian]
     if not compat.glibc_suits(cuda, debian.glibc):
@@ -101,7 +110,7 @@ def _compilers(stack: Stack) -> Iterator[Objection]:
 
 def _architectures(stack: Stack) -> Iterator[Objection]:
     cuda, triton = release(stack.cuda), release(stack.triton)
-    known, assemblers = compat.gpus_of(cuda), compat.assemblers(cuda, triton)
+    known, assemblers = compat.gpus_of(cuda), stack.assemblers
     for index, gpu in enumerate(stack.gpus):
         where = ("architectures", index)
         if gpu in stack.gpus[:index]:
@@ -120,5 +129,5 @@ def _architectures(stack: Stack) -> Iterator[Objection]:
 
 
 def objections(stack: Stack) -> Iterator[Objection]:
-    for rule in (_torch, _index, _nvcc, _compilers, _architectures):
+    for rule in (_torch, _index, _nvcc, _additions, _compilers, _architectures):
         yield from rule(stack)

@@ -1,6 +1,6 @@
 """Which variant suits a driver and its GPUs."""
 
-from torchkiln.pick.choice import judge_all, render
+from torchkiln.pick.choice import Record, judge_all, render
 from torchkiln.pick.machine import Machine, describe_machine
 
-__all__ = ["Machine", "describe_machine", "judge_all", "render"]
+__all__ = ["Machine", "Record", "describe_machine", "judge_all", "render"]

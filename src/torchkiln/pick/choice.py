@@ -1,6 +1,6 @@
 """The decision: which variants work on a machine, and which of those is best."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from torchkiln.matrix import Variant
@@ -10,10 +10,35 @@ from torchkiln_core.compat import dotted, release
 from torchkiln_core.driver import numbers
 
 
+class Record(NamedTuple):
+    """What a variant's certificate shows."""
+
+    certified: bool = False
+    miscompiles: Mapping[str, str] = {}  # each one's status, by its id
+
+    def having(self, *statuses: str) -> list[str]:
+        # Those of ptxas go by the machine that is asked about, not by the one that certified.
+        found = (name for name, status in self.miscompiles.items() if status in statuses)
+        return [name for name in found if not name.startswith(ptxas.INTEGER_MAX)]
+
+
 class Verdict(NamedTuple):
     variant: str
     works: bool
     reason: str
+    miscompiles: Sequence[str] = ()  # the ids of those to expect on this machine
+
+
+def _assemblers(variant: Variant, machine: Machine) -> dict[int, ptxas.Ptxas | None]:
+    stack = variant.stack
+    return ptxas.chosen_for_each(
+        stack.assemblers, machine.gpus, machine.cuda, release(stack.triton)
+    )
+
+
+def _has_faulty_ptxas(variant: Variant, machine: Machine) -> bool:
+    chosen = _assemblers(variant, machine).items()
+    return any(each and ptxas.miscompiles(each.version, gpu) for gpu, each in chosen)
 
 
 def objection(variant: Variant, machine: Machine) -> str | None:
@@ -25,37 +50,54 @@ def objection(variant: Variant, machine: Machine) -> str | None:
         return f"is not built for sm_{missing[0]}, only for {' '.join(stack.architectures)}"
     if cuda[0] > machine.cuda[0]:
         return f"needs driver {variant.minimum_driver or f'for CUDA {cuda[0]}'} or later"
-    assemblers = compat.assemblers(cuda, triton)
-    if not ptxas.choose(assemblers, machine.gpus, machine.cuda, triton):
-        gpu = machine.gpus[-1]
-        reasons = (f"{a.path} {ptxas.objection(a, gpu, machine.cuda, triton)}" for a in assemblers)
+    if unserved := [gpu for gpu, each in _assemblers(variant, machine).items() if not each]:
+        gpu = unserved[-1]
+        why = {a.path: ptxas.objection(a, gpu, machine.cuda, triton) for a in stack.assemblers}
+        reasons = (f"{name} {reason or 'lacks another GPU here'}" for name, reason in why.items())
         return f"has no ptxas for sm_{gpu} on this driver: {'; '.join(reasons)}"
     return None
 
 
-def _merits(variant: Variant, machine: Machine, certified: bool) -> str:
-    stack = variant.stack
+def _merits(variant: Variant, machine: Machine, record: Record) -> Verdict:
+    stack, expected = variant.stack, []
     notes = [f"torch {stack.torch}, CUDA {stack.cuda}"]
-    notes.append("certified on a GPU" if certified else "not yet certified on a GPU")
+    notes.append("certified on a GPU" if record.certified else "not yet certified on a GPU")
     if release(stack.cuda) > machine.cuda:
         notes.append("newer than the driver, so only code built for this GPU loads, and no PTX")
-    return "; ".join(notes)
+    if _has_faulty_ptxas(variant, machine):
+        expected.append(ptxas.INTEGER_MAX)
+        notes.append(f"its ptxas can get integer maxima wrong here ({ptxas.INTEGER_MAX})")
+        newest = max(compat.DRIVERS)
+        if not _has_faulty_ptxas(variant, machine._replace(cuda=newest)):
+            notes[-1] += f", and would not with driver {compat.minimum_driver(newest)}"
+    if any(ptxas.miscompiles(release(stack.cuda), gpu) for gpu in machine.gpus):
+        expected.append(f"{ptxas.INTEGER_MAX}-nvcc")
+        notes.append(f"CUDA C++ that its nvcc builds can get integer maxima wrong ({expected[-1]})")
+    if tried := record.having("present", "absent", "avoided"):
+        present = record.having("present")
+        notes.append(f"has {len(present)} of the {len(tried)} other known miscompiles tried")
+        expected += present
+    return Verdict(variant.name, True, "; ".join(notes), expected)
 
 
 def judge_all(
-    variants: Iterable[Variant], machine: Machine, certified: Collection[str]
+    variants: Iterable[Variant], machine: Machine, records: Mapping[str, Record]
 ) -> list[Verdict]:
-    """Best first: those that work, then those with a `gpu` certificate, then the newest torch."""
+    """The best comes first."""
 
     def rank(variant: Variant) -> tuple[object, ...]:
-        works = objection(variant, machine) is None
         versions = numbers(variant.stack.torch), release(variant.stack.cuda)
-        return works, works and variant.name in certified, versions
+        if objection(variant, machine):
+            return False, versions
+        record = records.get(variant.name, Record())
+        # Those shown to be right are counted, so that not having been tried is no advantage.
+        right = len(record.having("absent", "avoided"))
+        return True, not _has_faulty_ptxas(variant, machine), record.certified, right, versions
 
     return [
         Verdict(each.name, False, reason)
         if (reason := objection(each, machine))
-        else Verdict(each.name, True, _merits(each, machine, each.name in certified))
+        else _merits(each, machine, records.get(each.name, Record()))
         for each in sorted(variants, key=rank, reverse=True)
     ]
 

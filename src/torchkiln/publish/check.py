@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from torchkiln import certificates
+from torchkiln import certificates, certified
 from torchkiln.certify.inside import look_inside
 from torchkiln.certify.run import content
 from torchkiln.publish import artifacts
@@ -41,4 +41,7 @@ def check(target: Target, registry: Registry, *, require_gpu: bool, out: Path | 
         write_atomically(out / artifacts.CERTIFICATE.file_name, raw.decode())
         if bill := artifacts.fetch(registry, artifacts.SBOM, digest):
             write_atomically(out / artifacts.SBOM.file_name, bill.decode())
-    return certificates.is_certified(certificate) if require_gpu else report.passed()
+    reason = certified.objection(certificate, certificates.nearby(), allow_no_gpu=not require_gpu)
+    if reason:
+        print(f"FAILED: that certificate {reason}")
+    return reason is None

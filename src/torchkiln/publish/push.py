@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchkiln import certificates, paths, process
+from torchkiln import certificates, certified, paths, process
 from torchkiln.build.sif import make_sif
 from torchkiln.certificates import Certificate
 from torchkiln.certify.inside import look_inside
@@ -30,23 +30,22 @@ class Request:
     certificates: Sequence[Path]  # the best of those that fit is used
     sif: Path | None
     allow_no_gpu: bool
-
-
-def objection(certificate: Certificate, digest: str | None, allow_no_gpu: bool) -> str | None:
-    if not certificate["passed"]:
-        return "did not pass"
-    if certificate["scope"] != "full":
-        return "is of a quick run, not a full one"
-    if digest and certificate["content_digest"] != digest:
-        return f"is for {certificate['content_digest']:.19}, and this image is {digest:.19}"
-    if certificate["level"] != "gpu" and not allow_no_gpu:
-        return "has the level no-gpu (--allow-no-gpu publishes it, marked as such)"
-    return None
+    others: Sequence[Certificate] = ()  # any of which may show that the image has failed since
 
 
 def _choose(request: Request, label: str, digest: str | None) -> tuple[Path, Certificate]:
     found = {path: certificates.read(path) for path in request.certificates}
-    reasons = {path: objection(each, digest, request.allow_no_gpu) for path, each in found.items()}
+    others = [*found.values(), *request.others]
+
+    def objection(each: Certificate) -> str | None:
+        if reason := certified.objection(each, others, allow_no_gpu=True):
+            return reason
+        if digest and each["content_digest"] != digest:
+            return f"is for {each['content_digest']:.19}, and this image is {digest:.19}"
+        reason = certified.objection(each, allow_no_gpu=request.allow_no_gpu)
+        return reason and f"{reason} (--allow-no-gpu publishes it, marked as such)"
+
+    reasons = {path: objection(each) for path, each in found.items()}
     if fit := [path for path, reason in reasons.items() if not reason]:
         path = max(fit, key=lambda path: found[path]["level"] == "gpu")
         return path, found[path]

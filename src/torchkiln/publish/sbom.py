@@ -20,7 +20,8 @@ paths = ["/var/lib/dpkg/status", "/etc/os-release", "{layout.KILN}/locks/*.lock"
 paths = [path for pattern in paths for path in glob.glob(pattern)]
 files = {{path.rpartition("/")[2]: open(path, errors="replace").read() for path in paths}}
 fields = ("Name", "Version", "License-Expression")
-rows = [[*map(d.metadata.get, fields), d.read_text("INSTALLER")] for d in metadata.distributions()]
+found = [*metadata.distributions(), *metadata.distributions(path=["{layout.DEEPSPEED}"])]
+rows = [[*map(d.metadata.get, fields), d.read_text("INSTALLER")] for d in found]
 print(json.dumps([files, rows]))
 """
 Component = dict[str, Any]
@@ -72,6 +73,9 @@ def assemble(
 ) -> dict[str, Any]:
     """It has no date, so the same content always gives the same file."""
     found = [*_debian(files), *_conda(files), *_wheels(distributions)]
+    # Of this wheel the image holds one program, and no metadata.
+    added = re.findall(r"^([\w-]+)==(\S+)", files.get("ptxas.lock", ""), re.M)
+    found += [_component("pypi", name, version) for name, version in added]
     return {
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",

@@ -57,4 +57,8 @@ def regressions(old: Certificate, new: Certificate) -> list[Regression]:
             found += [Regression(check["id"], change) for change in changes]
     if gone := [name for name, check in earlier.items() if check["status"] == "passed"]:
         found.append(Regression("not run", f"passed before, absent now: {', '.join(gone)}"))
+    were = {each["id"]: each.get("status") for each in old.get("miscompiles", [])}
+    for each in new.get("miscompiles", []):
+        if each["status"] == "present" and were.get(each["id"]) in ("absent", "avoided"):
+            broken.append(Regression(each["id"], f"{were[each['id']]} before, present now"))
     return broken + found

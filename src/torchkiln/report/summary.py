@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchkiln import certificates
+from torchkiln import certificates, certified
 from torchkiln.certificates import Certificate
 from torchkiln.fleet.compare import hardware
 from torchkiln.report import regressions
-from torchkiln_core.certificate import Check
+from torchkiln_core.certificate import Check, where_it_shows
 from torchkiln_core.scenarios.catalog import SCENARIOS
 
 
@@ -19,6 +19,7 @@ class Run:
     name: str
     certificate: Certificate
     checks: dict[str, Check]
+    objection: str | None  # why it certifies nothing, its level apart
 
     @property
     def gpu(self) -> str:
@@ -28,9 +29,16 @@ class Run:
     def verdict(self) -> str:
         if not self.certificate["passed"]:
             return "failed"
+        if self.certificate["scope"] == "full" and self.objection:
+            return f"not certified: it {self.objection}"
         if self.certificate["level"] != "gpu":
             return "passed, no-gpu"
-        return "certified" if certificates.is_certified(self.certificate) else "passed, quick"
+        return "passed, quick" if self.objection else "certified"
+
+    @property
+    def miscompiles(self) -> dict[str, dict[str, Any]]:
+        listed = self.certificate.get("miscompiles", [])
+        return {m["id"]: m | {"where": where_it_shows(m.get("affects", []))} for m in listed}
 
     @property
     def counts(self) -> Counter[str]:
@@ -57,7 +65,12 @@ def _names(paths: Sequence[Path], found: Sequence[Certificate]) -> list[str]:
 def summarise(paths: Sequence[Path]) -> dict[str, Any]:
     found = [certificates.read(path) for path in paths]
     runs = [
-        Run(name, each, {check.id: check for check in certificates.checks_of(each)})
+        Run(
+            name,
+            each,
+            {check.id: check for check in certificates.checks_of(each)},
+            certified.objection(each, found, allow_no_gpu=True),
+        )
         for name, each in zip(_names(paths, found), found, strict=True)
     ]
     ordered = sorted(runs, key=lambda r: (r.certificate["passed"], r.certificate["level"] != "gpu"))
@@ -66,13 +79,17 @@ def summarise(paths: Sequence[Path]) -> dict[str, Any]:
     failing = {name for run in runs for name, check in run.checks.items() if check.blocks}
     founding = {name for name, scenario in SCENARIOS.items() if scenario.founding}
     names = sorted(checks, key=lambda name: (name not in failing, name not in founding))
-    pair = runs if len(runs) == 2 else []
+    # Of two from the same second, the one that was named first counts as the older.
+    pair = sorted(runs, key=lambda r: certificates.created(r.certificate)) if len(runs) == 2 else []
+    old_and_new = [run.certificate for run in pair]
+    miscompiles = {name: each for run in runs for name, each in run.miscompiles.items()}
     return {
         "runs": ordered,
         "failures": [(r, check) for r in ordered for check in r.checks.values() if check.blocks],
         "scenarios": [name for name in names if is_scenario[name]],
         "suite": [name for name in names if not is_scenario[name]],
+        "miscompiles": {n: each.get("summary", "") for n, each in sorted(miscompiles.items())},
         "pair": pair,
-        "regressions": regressions.regressions(*found) if pair else [],
+        "regressions": regressions.regressions(*old_and_new) if pair else [],
         "comparable": bool(pair) and regressions.same_hardware(*found),
     }

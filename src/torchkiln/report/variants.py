@@ -1,6 +1,6 @@
 """The table of variants, as the README has it."""
 
-from torchkiln import certificates
+from torchkiln import certificates, certified
 from torchkiln.certificates import Certificate
 from torchkiln.matrix import Matrix, Variant
 from torchkiln_core import compat, ptxas
@@ -12,7 +12,7 @@ HEADER = ("variant", "torch", "Triton", "CUDA", "Python", "GPUs", "driver", "siz
 def _driver(variant: Variant) -> str:
     """A GPU may need a ptxas of the next CUDA major, and so that major's driver."""
     cuda, triton = release(variant.stack.cuda), release(variant.stack.triton)
-    assemblers = compat.assemblers(cuda, triton)
+    assemblers = variant.stack.assemblers
     notes = [
         f" (sm_{gpu}: {compat.minimum_driver(chosen.version)}+)"
         for gpu in variant.stack.gpus
@@ -27,7 +27,8 @@ def _size_and_level(name: str, certificate: Certificate | None) -> tuple[str, st
         return "", "no certificate"
     size = certificate["checks"][0]["figures"].get("bytes")
     level = f"`{certificate['level']}`" if certificate["passed"] else "failed"
-    level += "" if certificate["scope"] == "full" else ", quick"
+    if certificate["passed"] and certified.objection(certificate, allow_no_gpu=True):
+        level += ", incomplete" if certificate["scope"] == "full" else ", quick"
     link = f"[{level}](certificates/{name}/certificate.json)"
     return f"{size / 1e9:.1f} GB" if size else "", link
 

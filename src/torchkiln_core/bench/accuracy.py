@@ -1,79 +1,157 @@
-"""Is a compiled result right? The rule of PyTorch's own benchmarks, without its exceptions."""
+"""Is a compiled result right? Each tensor is held against eager's, and against float64's."""
 
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from .declare import Failed
+from .results import GRADIENT
 
 
 @dataclass(frozen=True)
 class Rule:
-    tolerance: float
-    multiplier: float
+    tolerance: float  # as a share of the tensor's own size
+    multiplier: float  # of eager's error
+    shared_nan: bool = False  # whether NaN is right where eager has it too
 
 
 FULL = Rule(tolerance=1e-4, multiplier=2.0)
 HALF = Rule(tolerance=1e-3, multiplier=3.0)
+OUTLIER = 10.0  # times eager's largest error: an average would hide a few wrong values
+_MASK = 1e4  # models mask scores with values from this size up
 
 
 @dataclass(frozen=True)
 class Comparison:
-    finite: bool
-    close: bool  # allclose to eager
-    eager_error: float  # root mean square, against float64
+    """Of the finite values. The errors are against float64."""
+
+    close: bool  # every value is within the tolerance of eager's
+    size: float  # this and the next two are root mean squares
+    eager_error: float
     compiled_error: float
+    eager_worst: float = 0.0  # of a single value
+    compiled_worst: float = 0.0
 
 
 def objection(comparison: Comparison, rule: Rule) -> str | None:
-    eager, compiled = comparison.eager_error, comparison.compiled_error
-    if not (comparison.finite and math.isfinite(eager) and math.isfinite(compiled)):
-        return "holds NaN or infinity"
-    if comparison.close or compiled <= rule.multiplier * eager + rule.tolerance / 10:
+    if comparison.close:
         return None
-    return (
-        f"is wrong: its error against float64 is {compiled:.3g}, "
-        f"over {rule.multiplier:g}x eager's {eager:.3g}"
-    )
+    eager, compiled, size = comparison.eager_error, comparison.compiled_error, comparison.size
+    # Where terms cancel out, eager has rounding noise alone, and two noises differ widely.
+    multiplier = OUTLIER if eager >= size else rule.multiplier
+    if not compiled <= multiplier * eager + rule.tolerance * size / 10:
+        return (
+            f"is wrong: its error against float64 is {compiled:.3g}, "
+            f"over {multiplier:g}x eager's {eager:.3g}"
+        )
+    if not comparison.compiled_worst <= OUTLIER * comparison.eager_worst + rule.tolerance * size:
+        return (
+            f"is wrong: one value is off by {comparison.compiled_worst:.3g}, "
+            f"and eager's by at most {comparison.eager_worst:.3g}"
+        )
+    return None
 
 
-def _rms(tensor: Any) -> float:
-    return float(tensor.square().mean().sqrt())
+def widened(tensor: Any) -> Any:
+    """In float64, if it is of a floating type."""
+    if tensor.is_complex():
+        return tensor.cdouble()
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def _reals(tensor: Any) -> Any:
+    import torch
+
+    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).double().flatten()
+
+
+def _rms(values: Any) -> float:
+    largest = float(values.abs().max()) if values.numel() else 0.0
+    # Scaled first, since the squares of very large or small values leave float64's range.
+    return largest and largest * float((values / largest).square().mean().sqrt())
+
+
+def _finite_groups(name: str, ours: Any, theirs: Any, truth: Any, rule: Rule) -> list[Any]:
+    """Check what is not finite. Return the places of the rest, masks apart from true values."""
+    same = (ours == theirs) | (ours.isnan() & theirs.isnan() & rule.shared_nan)
+    # Eager may overflow in half precision where compiled code, which computes in float32, does not.
+    nearly = (ours - truth).abs() <= 10 * rule.tolerance * truth.abs().nan_to_num(0, 0, 0)
+    finite = ours.isfinite() & theirs.isfinite()
+    if count := int((~(finite | same | (nearly & theirs.isinf()))).sum()):
+        what = "NaN or infinity where eager does not, or the reverse"
+        if not rule.shared_nan and (ours.isnan() | theirs.isnan()).any():
+            what = "NaN"
+        raise Failed(f"{name} is wrong: it holds {what}, in {count} of {ours.numel()} values")
+    large = finite & (truth.abs() >= _MASK * 0.99)  # bfloat16 rounds it down
+    small = finite & ~large
+    if large.any() and small.any() and truth[large].abs().min() > 10 * truth[small].abs().max():
+        return [small, large]
+    return [finite] if finite.any() else []
+
+
+def _judge_floats(name: str, tensors: list[Any], rule: Rule, usual_size: float) -> float:
+    all_ours, all_theirs, all_truth = map(_reals, tensors)
+    all_truth = all_truth.where(all_truth.isfinite() | ~all_theirs.isfinite(), all_theirs)
+    worst = 0.0
+    for group in _finite_groups(name, all_ours, all_theirs, all_truth, rule):
+        ours, theirs, truth = all_ours[group], all_theirs[group], all_truth[group]
+        size = _rms(truth)
+        # A gradient that is zero in theory, such as a bias's before a norm, has no size of its own.
+        size = usual_size if size < 1e-9 * usual_size else size
+        errors = theirs - truth, ours - truth
+        # A ReLU or a maximum that rounds the other way moves single gradients a long way.
+        singles = [] if name.startswith(GRADIENT) else [float(e.abs().max()) for e in errors]
+        close = bool(((ours - theirs).abs() <= rule.tolerance * (theirs.abs() + size)).all())
+        comparison = Comparison(close, size, *map(_rms, errors), *singles)
+        if reason := objection(comparison, rule):
+            raise Failed(f"{name} {reason}")
+        if not comparison.close and comparison.eager_error:
+            worst = max(worst, comparison.compiled_error / comparison.eager_error)
+    return worst
+
+
+def _judge_integers(name: str, ours: Any, theirs: Any, truth: Any, rule: Rule) -> None:
+    """Equal, except that an index can move with rounding, about as often as eager's does."""
+    differing = int((ours != theirs).sum())
+    if differing and (ours != truth).sum() > rule.multiplier * (theirs != truth).sum():
+        raise Failed(f"{name} is wrong: {differing} of {ours.numel()} values differ from eager's")
+
+
+def _described(value: Any) -> str:
+    if not hasattr(value, "is_floating_point") or not hasattr(value, "shape"):
+        return repr(value)
+    return f"{value.dtype} {tuple(value.shape)} on {value.device}"
 
 
 def judge(
     eager: Mapping[str, Any], compiled: Mapping[str, Any], exact: Mapping[str, Any], rule: Rule
 ) -> float:
-    """Raise Failed for a wrong tensor. Return the worst ratio of errors where allclose failed."""
+    """Raise Failed for a wrong part. Return the worst ratio of errors among those not close.
+
+    Each argument is from `results.read`. Where `exact` has no such part, eager's stands in.
+    """
     import torch
 
     if not eager or eager.keys() != compiled.keys():
         raise Failed(f"results are missing: {sorted(eager.keys() ^ compiled.keys()) or 'all'}")
-    # Gradients of a mean are so small that the absolute tolerance would pass zeros. So they are
-    # judged in units of the median gradient.
-    sizes = sorted(_rms(tensor) for name, tensor in exact.items() if name.startswith("gradient"))
-    unit = min(1.0, sizes[len(sizes) // 2] or 1.0) if sizes else 1.0
+    sizes = [_rms(_reals(each)) for name, each in exact.items() if name.startswith(GRADIENT)]
+    usual_gradient = statistics.median_high(list(filter(math.isfinite, sizes)) or [0.0])
     worst = 0.0
     for name, theirs in eager.items():
-        ours = compiled[name]
-        if (ours.shape, ours.dtype, ours.device) != (theirs.shape, theirs.dtype, theirs.device):
-            raise Failed(
-                f"{name} is {ours.dtype} {tuple(ours.shape)} on {ours.device}, "
-                f"and eager's {theirs.dtype} {tuple(theirs.shape)} on {theirs.device}"
-            )
-        scale = unit if name.startswith("gradient") else 1.0
-        ours, theirs, truth = (tensor.double() / scale for tensor in (ours, theirs, exact[name]))
-        comparison = Comparison(
-            finite=bool(ours.isfinite().all()),
-            close=torch.allclose(ours, theirs, rtol=rule.tolerance, atol=rule.tolerance),
-            eager_error=_rms(theirs - truth),
-            compiled_error=_rms(ours - truth),
-        )
-        if reason := objection(comparison, rule):
-            raise Failed(f"{name} {reason}")
-        if not comparison.close and comparison.eager_error:
-            worst = max(worst, comparison.compiled_error / comparison.eager_error)
+        ours, truth = compiled[name], exact.get(name)
+        if _described(ours) != _described(theirs):
+            raise Failed(f"{name} is {_described(ours)}, and eager's {_described(theirs)}")
+        if not isinstance(theirs, torch.Tensor):
+            continue
+        if not isinstance(truth, torch.Tensor) or _reals(truth).shape != _reals(theirs).shape:
+            truth = theirs
+        if theirs.is_floating_point() or theirs.is_complex():
+            usual = usual_gradient if name.startswith(GRADIENT) else 0.0
+            worst = max(worst, _judge_floats(name, [ours, theirs, truth], rule, usual))
+        else:
+            _judge_integers(name, ours, theirs, truth.reshape(theirs.shape), rule)
     return worst

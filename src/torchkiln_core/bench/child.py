@@ -48,6 +48,7 @@ def run(
     limit: float,
     cancelled: threading.Event,
     env: Mapping[str, str] | None = None,
+    python: str = sys.executable,
     launcher: Sequence[str] = (),
     get_turn: Callable[[], None] = lambda: None,
 ) -> Any:
@@ -60,9 +61,9 @@ def run(
     (folder / "call.json").write_text(json.dumps([target, arguments]))
     with (folder / "log").open("wb") as log:
         process = subprocess.Popen(
-            [*launcher, *python_calling("bench.child", "main")],
+            [*launcher, *python_calling("bench.child", "main", python)],
             cwd=folder,
-            env={**os.environ, **(env or {})},
+            env=env,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -110,13 +111,17 @@ def wait_for_turn() -> None:
         time.sleep(_POLL_SECONDS)
 
 
+def function_named(target: str) -> Any:
+    module, _, function = target.partition(":")
+    return getattr(importlib.import_module(module, __package__), function)
+
+
 def main() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     folder = Path.cwd()
     target, arguments = json.loads((folder / "call.json").read_text())
-    module, _, function = target.partition(":")
     try:
-        result = getattr(importlib.import_module(module, __package__), function)(**arguments)
+        result = function_named(target)(**arguments)
     except Exception as error:
         traceback.print_exc()
         own = isinstance(error, Failed)

@@ -14,12 +14,12 @@ from ..relaunch import python_calling
 from .declare import Failed
 
 
-def _settings(gpu: int) -> dict[str, str]:
+def settings_for(gpu: int, driver: ptxas.Version | None) -> dict[str, str]:
     """What the start-up repairs would set there. Any other image keeps Triton's own choice."""
     if not os.path.exists(layout.STACK):
         return {}
     ours = stack.load()
-    if not (chosen := ptxas.choose(ours.assemblers, [gpu], None, ours.triton)):
+    if not (chosen := ptxas.choose(ours.assemblers, [gpu], driver, ours.triton)):
         raise Failed(f"no ptxas in this image works for sm_{gpu}")
     return dict.fromkeys(ptxas.variables(ours.triton), chosen.path)
 
@@ -28,7 +28,7 @@ def assemble_all(gpus: Sequence[int]) -> dict[str, str]:
     """Each architecture's name, and its ptxas. Triton looks for one only once a process."""
     groups: dict[str, list[str]] = {}
     for gpu in gpus:
-        groups.setdefault(json.dumps(_settings(gpu)), []).append(str(gpu))
+        groups.setdefault(json.dumps(settings_for(gpu, None)), []).append(str(gpu))
     used = {}
     for settings, group in groups.items():
         # Repairs would judge the setting by this machine's GPU, not by the one we assemble for.

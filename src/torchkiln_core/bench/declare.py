@@ -13,6 +13,7 @@ INDUCTOR_KERNELS = {
     # Inductor's C++ kernels are extension modules with one function, both named `kernel`.
     "cpu": r"\bkernel\.kernel\b",
 }
+_DRIVERS_OWN_GB = 1.0  # of an idle GPU's memory
 
 
 class Failed(Exception):
@@ -88,6 +89,12 @@ class Workload:
 
 def device_of(workload: Workload, facts: Mapping[str, Any]) -> str:
     return "cuda" if facts["gpus"] and not workload.cpu_only else "cpu"
+
+
+def suits(workload: Workload, facts: Mapping[str, Any]) -> bool:
+    """Whether it would run on this stack and GPU, if no other job were using the GPU."""
+    idle = [gpu | {"free_gb": gpu["memory_gb"] - _DRIVERS_OWN_GB} for gpu in facts["gpus"]]
+    return why_skipped(workload, {"versions": facts["versions"], "gpus": idle}) is None
 
 
 def why_skipped(workload: Workload, facts: Mapping[str, Any]) -> str | None:

@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from .. import layout, probes, resources
+from .. import layout, probes, relaunch, resources
 
 
 def cuda_tool(name: str) -> str:
@@ -109,6 +109,9 @@ def observe() -> dict[str, Any]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
         "variant": _variant().get("name"),
+        "recipe": _variant().get("recipe"),
+        # False where this code was mounted into the image, and did not choose its ptxas.
+        "own_core": os.path.exists(layout.STACK) and relaunch.PACKAGE == "torchkiln_core",
         "architectures": claimed_architectures(torch),
         "torch_built_for": _built_for(torch),
         "versions": {name: version for name, version in versions.items() if version},

@@ -13,17 +13,13 @@ import torch
 import torch._dynamo
 from torch.utils._pytree import tree_flatten, tree_map_only
 
-from . import accuracy, child, own, proof, timing
+from . import accuracy, child, own, proof, results, timing
 from .declare import Case, Failed, Setting, Workload, device_of
 from .workloads import WORKLOADS
 
 
 def _tensors(nested: Any) -> list[Any]:
     return [leaf for leaf in tree_flatten(nested)[0] if isinstance(leaf, torch.Tensor)]
-
-
-def _widened(tensor: Any) -> Any:
-    return tensor.double() if tensor.is_floating_point() else tensor
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,7 @@ class Mode:
         case = self.case
         arguments: Sequence[Any] = case.inputs[index]
         if self.exact:
-            arguments = tree_map_only(torch.Tensor, _widened, list(arguments))
+            arguments = tree_map_only(torch.Tensor, accuracy.widened, list(arguments))
         if case.train:
             self.model.zero_grad(set_to_none=True)
         autocast = torch.autocast(
@@ -53,12 +49,11 @@ class Mode:
         return output
 
     def results(self, index: int) -> dict[str, Any]:
-        outputs = _tensors(self.step(index))
-        tensors = {f"output {number}": each for number, each in enumerate(outputs)}
-        for name, parameter in self.model.named_parameters():
-            if parameter.grad is not None:
-                tensors[f"gradient of {name}"] = parameter.grad
-        return {name: tensor.detach().clone() for name, tensor in tensors.items()}
+        output = self.step(index)
+        parts = results.read(output, {name: p.grad for name, p in self.model.named_parameters()})
+        if not _tensors(parts):
+            raise Failed("the model returns no tensor, so there is nothing to check")
+        return parts
 
 
 def _cache() -> Path:

@@ -17,6 +17,23 @@ from .declare import INDUCTOR_KERNELS, Case, Failed
 SWITCHED_OFF = "Is compilation switched off (TORCHDYNAMO_DISABLE, TORCH_COMPILE_DISABLE)?"
 
 
+def require_compilation() -> None:
+    """Raise Failed unless torch.compile hands graphs to its back end, and reports its errors."""
+    import torch
+    import torch._dynamo
+
+    graphs = []
+
+    def backend(graph: Any, _: Any) -> Any:
+        graphs.append(graph)
+        return graph
+
+    torch._dynamo.config.suppress_errors = False
+    torch.compile(lambda x: x + 1, backend=backend)(torch.zeros(1))
+    if not graphs:
+        raise Failed(f"nothing was compiled. {SWITCHED_OFF}")
+
+
 def binaries_in(cache: Path) -> int:
     return sum(path.suffix in (".cubin", ".so", ".pt2") for path in cache.rglob("*"))
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import math
 import os
 import tempfile
-import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,16 +18,22 @@ from ..cache import place
 from ..certificate import Check, Report
 from ..errors import KilnError, say
 from ..files import sha256_of
+from ..miscompiles import check as miscompiles
 from ..mounts import read_mounts
+from ..operators import check as operators
 from ..progress import Progress
 from ..relaunch import torchrun
 from . import child, own, schedule
-from .declare import Failed, Workload, device_of, why_skipped
+from .declare import Failed, Workload, device_of, suits, why_skipped
+from .run import Run
 from .toolchain import PROBES
 from .workloads import WORKLOADS
 
 TIME_LIMIT = 600.0
 PROCESS_GB = 2.5  # a process that has imported torch and compiled something
+PROCESS_GPU_GB = 1.0  # the same, for small tensors on the GPU
+# Checks that are made of many small trials. They run after all timing is done.
+SURVEYS = {miscompiles.ID: miscompiles.check, operators.ID: operators.check}
 
 
 @dataclass(frozen=True)
@@ -47,38 +53,8 @@ class Options:
         return "quick" if self.quick or self.only else "full"
 
 
-@dataclass(frozen=True)
-class Run:
-    """What all tasks of one run share."""
-
-    facts: Mapping[str, Any]
-    scratch: Path
-    limit: float
-    cancelled: threading.Event
-
-    def call(self, check: str, step: str, target: str, arguments: Any, **options: Any) -> Any:
-        """Run a step of a check. Its steps share caches that no other check sees."""
-        home = self.scratch / check
-        (home / "tmp").mkdir(parents=True, exist_ok=True)
-        cores = self.facts["cpu"]["cores"]
-        env = {
-            "TMPDIR": str(home / "tmp"),
-            "TORCHKILN_CACHE": str(home / "cache"),
-            "TORCHKILN_SKIP": f"{os.environ.get('TORCHKILN_SKIP', '')},snapshots",  # cold is cold
-            "TORCHKILN_SNAPSHOTS": "off",
-            "TORCHINDUCTOR_CACHE_DIR": str(home / "cache/inductor"),
-            "TRITON_CACHE_DIR": str(home / "cache/triton"),
-            "TORCH_EXTENSIONS_DIR": str(home / "cache/extensions"),
-            "TORCHINDUCTOR_COMPILE_THREADS": str(max(1, min(8, cores // 4))),
-            "GLOO_SOCKET_IFNAME": "lo",
-            "NCCL_SOCKET_IFNAME": "lo",
-        }
-        options |= {"limit": self.limit, "cancelled": self.cancelled, "env": env}
-        return child.run(target, arguments, home / step, **options)
-
-
 def check_ids() -> list[str]:
-    return [*PROBES, *WORKLOADS]
+    return [*PROBES, *WORKLOADS, *SURVEYS]
 
 
 def require_known(options: Options, others: Collection[str] = ()) -> None:
@@ -90,14 +66,21 @@ def require_known(options: Options, others: Collection[str] = ()) -> None:
             raise KilnError(f"there is no check {name!r}", fix)
 
 
-def _checked(name: str, required: bool, work: Callable[[], Mapping[str, Any]]) -> Check:
+def _timed(name: str, required: bool, work: Callable[[], Check]) -> Check:
     started = time.monotonic()
     try:
-        figures = dict(work())
-        check = Check(name, "passed", figures.pop("detail"), figures)
+        check = work()
     except Failed as failure:
         check = Check(name, "failed", str(failure))
     return replace(check, required=required, seconds=round(time.monotonic() - started, 1))
+
+
+def _checked(name: str, required: bool, work: Callable[[], Mapping[str, Any]]) -> Check:
+    def passed() -> Check:
+        figures = dict(work())
+        return Check(name, "passed", figures.pop("detail"), figures)
+
+    return _timed(name, required, passed)
 
 
 def _run_probe(run: Run, name: str, floor: schedule.Floor) -> Check:
@@ -153,7 +136,9 @@ def _run_checks(
     checks, tasks = [], []
     for workload in (workloads[name] for name in names if name in workloads):
         if reason := why_skipped(workload, run.facts):
-            skipped = Check(workload.id, "skipped", reason, required=workload.quick)
+            is_busy = suits(workload, run.facts)
+            reason += ". Is another job using this GPU?" * is_busy
+            skipped = Check(workload.id, "skipped", reason, required=workload.quick or is_busy)
             checks.append(progress.finished(skipped))
         else:
             tasks.append(_workload_task(run, workload))
@@ -167,6 +152,16 @@ def _run_checks(
     for wave in schedule.waves(tasks, memory_gb, gpu_gb):
         floor = schedule.Floor(len(wave), slots)
         checks += progress.run({task.id: partial(task.run, floor) for task in wave}, len(wave))
+    # Side by side if there is room, so that neither waits idly for its slowest trial.
+    workers = min(slots, int(gpu_gb / PROCESS_GPU_GB)) if gpu_gb else slots
+    shares = {miscompiles.ID: max(2, workers // 4), operators.ID: workers}
+    room = min(memory_gb / PROCESS_GB, gpu_gb / PROCESS_GPU_GB or math.inf)
+    jobs = {
+        name: partial(_timed, name, True, partial(survey, run, max(1, shares[name])))
+        for name, survey in SURVEYS.items()
+        if name in names
+    }
+    checks += progress.run(jobs, 2 if sum(shares.values()) <= room else 1)
     return sorted(checks, key=lambda check: names.index(check.id))
 
 
@@ -186,6 +181,7 @@ def run_suite(options: Options) -> Report:
         names = [name for name in check_ids() if name in options.only]
     else:
         names = [*PROBES, *(w.id for w in WORKLOADS.values() if w.quick or not options.quick)]
+        names += [] if options.quick else SURVEYS
     names += options.own
     progress = Progress(len(names))
     limit = options.timeout or TIME_LIMIT
@@ -206,4 +202,4 @@ def run_suite(options: Options) -> Report:
             say(f"running on {checks[0].detail if facts['gpus'] else 'the CPU, at small size'}")
             run = Run(facts, Path(folder), limit, progress.cancelled)
             checks += _run_checks(run, names, WORKLOADS | options.own, progress)
-    return Report(facts, checks)
+    return Report(facts | {"miscompiles": miscompiles.untried(facts)}, checks)

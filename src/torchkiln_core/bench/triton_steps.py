@@ -6,8 +6,9 @@ import importlib
 import inspect
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import triton
@@ -23,40 +24,64 @@ def _module(name: str) -> Any:
     return importlib.import_module(f"triton.{name}")
 
 
-def _assemble_before_3(capability: int) -> bytes:
+class Kernel(NamedTuple):
+    """What a launch needs."""
+
+    cubin: bytes
+    name: str
+    warps: int
+    shared_bytes: int
+
+
+def _build_before_3(
+    function: Any, types: Mapping[str, str], constants: Mapping[str, int], capability: int
+) -> Kernel:
     # It would go on to build and load a launcher, which needs a driver.
     with mock.patch.multiple(
         _module("compiler.compiler"),
         make_stub=lambda *_, **__: None,
-        CompiledKernel=lambda function, launcher, metadata, asm: asm,
+        CompiledKernel=lambda function, launcher, metadata, asm: (metadata, asm),
     ):
-        types = dict(enumerate(_TYPES.values()))
-        asm = triton.compile(swiglu_kernel, signature=types, constants={4: 1024}, cc=capability)
-    return bytes(asm["cubin"])
+        metadata, asm = triton.compile(
+            function,
+            signature=dict(enumerate(types.values())),
+            constants=dict(enumerate(constants.values(), len(types))),
+            cc=capability,
+        )
+    return Kernel(bytes(asm["cubin"]), metadata["name"], metadata["num_warps"], metadata["shared"])
+
+
+def build(
+    function: Any, types: Mapping[str, str], constants: Mapping[str, int], capability: int
+) -> Kernel:
+    """For this architecture. The function's constants come after its other parameters."""
+    if VERSION < (3, 0):
+        return _build_before_3(function, types, constants, capability)
+    signature = {**types, **dict.fromkeys(constants if VERSION >= (3, 3) else (), "constexpr")}
+    source = triton.compiler.ASTSource(function, signature, dict(constants))
+    target = _module("backends.compiler").GPUTarget("cuda", capability, 32)
+    built = triton.compile(source, target=target)
+    metadata = built.metadata
+    return Kernel(bytes(built.asm["cubin"]), metadata.name, metadata.num_warps, metadata.shared)
 
 
 def assemble(capability: int) -> bytes:
     """A cubin for this architecture."""
-    if VERSION < (3, 0):
-        return _assemble_before_3(capability)
-    types = _TYPES | ({"BLOCK": "constexpr"} if VERSION >= (3, 3) else {})
-    source = triton.compiler.ASTSource(swiglu_kernel, types, {"BLOCK": 1024})
-    target = _module("backends.compiler").GPUTarget("cuda", capability, 32)
-    return bytes(triton.compile(source, target=target).asm["cubin"])
+    return build(swiglu_kernel, _TYPES, {"BLOCK": 1024}, capability).cubin
 
 
 def _link_helper(folder: str, libcuda: str) -> None:
     if VERSION < (3, 0):
         source = Path(triton.__file__).parent / "runtime/backends/cuda.c"
-        build = _module("common.build")
-        with mock.patch.object(build, "libcuda_dirs", lambda: [libcuda]):
-            build._build("cuda_utils", str(source), folder)
+        builder = _module("common.build")
+        with mock.patch.object(builder, "libcuda_dirs", lambda: [libcuda]):
+            builder._build("cuda_utils", str(source), folder)
         return
-    driver, build = _module("backends.nvidia.driver"), _module("runtime.build")._build
+    driver, link = _module("backends.nvidia.driver"), _module("runtime.build")._build
     includes = getattr(driver, "include_dirs", None) or driver.include_dir
-    flags: list[list[str]] = [[]] if "ccflags" in inspect.signature(build).parameters else []
+    flags: list[list[str]] = [[]] if "ccflags" in inspect.signature(link).parameters else []
     source = Path(driver.dirname, "driver.c")
-    build("cuda_utils", str(source), folder, [libcuda], includes, driver.libraries, *flags)
+    link("cuda_utils", str(source), folder, [libcuda], includes, driver.libraries, *flags)
 
 
 def build_helper(*, load: bool) -> None:

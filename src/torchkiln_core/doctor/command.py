@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--python", metavar="PATH", help="examine this Python, or this venv or conda folder")
     add("--require-gpu", action="store_true", help="count a missing GPU as a fault")
     add("--no-compile", action="store_true", help="leave out the last, slow step")
+    add("--miscompiles", action="store_true", help="also try the known silent faults: minutes")
     add("--timeout", type=_seconds, default=40, metavar="SECONDS", help="for importing torch: 40")
     form = parser.add_mutually_exclusive_group().add_argument
     form("--json", action="store_true", help="for tools")
@@ -54,6 +55,7 @@ def run(args: argparse.Namespace) -> int:
         timeout=args.timeout,
         require_gpu=args.require_gpu,
         compiling=not (args.no_compile or args.exports),
+        miscompiles=args.miscompiles,
     )
     data = render.as_data(diagnosis)
     if args.json:

@@ -8,7 +8,7 @@ from .finding import Reports
 from .subject import Subject
 
 # In their order. `tools` are tried beside the import.
-Stage = Literal["python", "before", "import", "tools", "after", "compile"]
+Stage = Literal["python", "before", "import", "tools", "after", "miscompiles", "compile"]
 Run = Callable[[Subject], Reports]
 
 

@@ -83,7 +83,13 @@ def _import_and_tools(subject: Subject) -> list[Tried]:
 
 
 def examine(
-    python: str, env: Mapping[str, str], *, timeout: float, require_gpu: bool, compiling: bool
+    python: str,
+    env: Mapping[str, str],
+    *,
+    timeout: float,
+    require_gpu: bool,
+    compiling: bool,
+    miscompiles: bool = False,
 ) -> Diagnosis:
     started, mounts = time.monotonic(), read_mounts()
     root = place.choose(folders.examine(path, mounts) for path in place.default_roots(env))
@@ -99,6 +105,7 @@ def examine(
             return Diagnosis(subject, tried, time.monotonic() - started)
         tried += _stage(subject, "before") + _import_and_tools(subject) + _stage(subject, "after")
         seconds = time.monotonic() - started
+        tried += _stage(subject, "miscompiles") if miscompiles else []
         return Diagnosis(
             subject, tried + (_stage(subject, "compile") if compiling else []), seconds
         )

@@ -54,6 +54,7 @@ def as_data(diagnosis: Diagnosis) -> dict[str, Any]:
             {"link": t.link, "status": t.status, "detail": t.detail} for t in diagnosis.tried
         ],
         "repairs": subject.repairs,
+        "miscompiles": subject.miscompiles,
         "environment": environment,
         "seconds_before_compile": round(diagnosis.seconds, 1),
     }
@@ -73,6 +74,12 @@ def _verdict(diagnosis: Diagnosis) -> str:
 def as_text(data: dict[str, Any]) -> str:
     lines = [f"{c['status']:<8} {c['link']:<16} {c['detail']}" for c in data["checks"]]
     lines += [f"{'repaired':<25} {text}" for text in data["repairs"]]
+    for each in data["miscompiles"]:
+        if each["status"] == "present":
+            lines += [
+                f"{'present':<8} {each['id']}: {each['summary']}",
+                f"{'':<8} {each['upstream']}",
+            ]
     for each in data["findings"]:
         fix = each["fix"].replace("\n", "\n    ")
         lines += ["", f"{each['severity'].upper()}: {each['id']}", f"  {each['cause']}"]

@@ -121,6 +121,7 @@ class Subject:
     gpus: list[int] = field(default_factory=list)
     compilers: dict[str, str] = field(default_factory=dict)  # those that work, by variable
     built: list[str] = field(default_factory=list)  # libraries that they made
+    miscompiles: list[dict[str, str]] = field(default_factory=list)  # if they were tried
     faulty: bool = False
 
     def isolated(self, edits: Iterable[Edit] = ()) -> dict[str, str]:

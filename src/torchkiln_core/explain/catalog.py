@@ -393,6 +393,12 @@ _TOOLKIT = (
         (Sign("is not defined for option 'gpu-name'"),),
     ),
     Kind(
+        "ptxas-miscompiles",
+        "On this GPU, ptxas 12.6 to 13.3 can compute the maximum of three integers wrongly.",
+        "Set TRITON_PTXAS_PATH and TRITON_PTXAS_BLACKWELL_PATH to ptxas 13.4 or later, which needs "
+        "driver 580 and Triton 3.5. With an earlier Triton, unset them.",
+    ),
+    Kind(
         "ptxas-missing-or-unusable",
         "The ptxas that Triton picks is missing, can't be run, or is from before CUDA 11.4.",
         "unset TRITON_PTXAS_PATH, or set it to the ptxas of torch's own CUDA release.",
@@ -570,6 +576,11 @@ _OTHERS = (
         "nvcc-fails",
         "nvcc can't build a kernel, for a reason that torchkiln does not know.",
         "See nvcc's own words above; try another toolkit of torch's CUDA release.",
+    ),
+    Kind(
+        "known-miscompile",
+        "This stack gives a wrong result, and no error, for code that is known to trigger a fault.",
+        "Read each one's report. If your model has such code, change it, or use a later torch.",
     ),
     Kind(
         "compile-fails",

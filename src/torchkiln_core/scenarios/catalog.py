@@ -7,6 +7,7 @@ from .declare import PYTHON_BIN, SITE, Scenario
 
 _PATH = f"{PYTHON_BIN}:{layout.CUDA_HOME}/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _READ_ONLY = "Read-only file system|Permission denied"
+_SHADOWED = r"ImportError: cannot import name .* from 'typing_extensions'"
 _OLD_CUDA = {
     "CUDA_HOME": f"{SITE}/cuda-11.0",
     "TRITON_PTXAS_PATH": f"{SITE}/cuda-11.0/bin/ptxas",
@@ -26,7 +27,7 @@ _ALL = (
         "all-at-once",
         "every condition that can hold together",
         "driver triton graph cpu-graph extension own-code",
-        control_says="Error",
+        control_says=_SHADOWED,  # the first of them that the job meets
         env={
             **_OLD_CUDA,
             **_HEADERLESS,
@@ -61,7 +62,7 @@ _ALL = (
         "no-ldconfig",
         "compiled DDP in a batch job that can't run ldconfig",
         "ddp",
-        control_says="ldconfig",
+        control_says=r"(Permission denied|No such file or directory): '(/sbin/)?ldconfig'",
         env={"PATH": f"{PYTHON_BIN}:/usr/bin:/bin"},
         hidden=("/sbin/ldconfig",),
         driver=True,
@@ -76,12 +77,13 @@ _ALL = (
         keeps=(*_OTHER_CACHES, "HOME"),
         home="home",
         founding=True,
+        may_lack_packages=True,
     ),
     Scenario(
         "old-host-cuda",
         "ResNet-18 with reduce-overhead, and the host's CUDA 11.0 first",
         "triton resnet extension",
-        control_says="(?i)ptxas|CUDA 11",
+        control_says="not defined for option 'gpu-name'|Triton requires CUDA 11",
         env=_OLD_CUDA,
         founding=True,
     ),
@@ -112,7 +114,7 @@ _ALL = (
         "corrupt-cache-entry",
         "every cached file was cut short",
         "truncated",
-        control_says="Error",
+        control_says="JSONDecodeError",
     ),
     Scenario(
         "cache-lost-or-relocated",
@@ -140,7 +142,7 @@ _ALL = (
         "user-site-shadows-image",
         "~/.local holds the user's own code, and a package too old for torch",
         "own-code graph",
-        control_says="typing_extensions",
+        control_says=_SHADOWED,
         home="poisoned-home",
     ),
     Scenario(
@@ -154,7 +156,7 @@ _ALL = (
         "host-ld-library-path-shadows-wheels",
         "another release's CUDA libraries on LD_LIBRARY_PATH, beside MPI",
         "cudnn mpi triton",
-        control_says="(?i)undefined symbol|cudnn",
+        control_says=r"other-cuda-libraries/.*undefined symbol|undefined symbol: __nvJitLink",
         env={"LD_LIBRARY_PATH": f"{SITE}/other-cuda-libraries"},
     ),
     Scenario(
@@ -218,7 +220,7 @@ _ALL = (
         "ninja-not-on-path",
         "a remote rank's bare PATH",
         "extension",
-        control_says="(?i)ninja",
+        control_says="Ninja is required",
         sabotage=(f"{layout.PYTHON}/bin/ninja",),
         env={"PATH": "/usr/bin:/bin"},
     ),
@@ -279,7 +281,7 @@ _ALL = (
         "torch-triton-version-skew",
         "another Triton on PYTHONPATH",
         "triton",
-        control_says="triton",
+        control_says=r"No module named 'triton\.",
         env={"PYTHONPATH": f"{SITE}/other-triton"},
         keeps=("PYTHONPATH",),
     ),
@@ -287,7 +289,7 @@ _ALL = (
         "host-pythonpath-leaks-in",
         "PYTHONPATH holds the user's own code, and another Python's NumPy",
         "own-code triton",
-        control_says="(?i)numpy",
+        control_says="Numpy is not available",
         env={"PYTHONPATH": f"{SITE}/other-python"},
         keeps=("PYTHONPATH",),
         leaked=True,
@@ -296,7 +298,7 @@ _ALL = (
         "libcuda-not-in-ldcache",
         "the driver is mounted where the loader does not look",
         "driver triton",
-        control_says="libcuda",
+        control_says=r"libcuda\.so\.1: cannot open shared object",
         env={"LD_LIBRARY_PATH": ""},
         driver=True,
     ),
@@ -320,7 +322,7 @@ _ALL = (
         "cuda-stub-on-loader-path",
         "the toolkit's stub comes first on LD_LIBRARY_PATH",
         "driver triton",
-        control_says="stub",
+        control_says="libcuda is a stub",
         env={"LD_LIBRARY_PATH": f"{SITE}/stubs"},
         driver=True,
     ),

@@ -9,6 +9,7 @@ SITE = "/site"  # where the tree of site.py is mounted
 PYTHON_BIN = "@PYTHON_BIN@"  # in a variable: the folder of the image's own Python
 HOME = "/home/user"
 UNKNOWN_UID = 54321
+UNTRIED = "not tried: "  # a job's report begins so if the image lacks what it is about
 
 
 @dataclass(frozen=True)
@@ -38,3 +39,4 @@ class Scenario:
     without_gpu: bool = False
     best_effort: bool = False  # leave out what the engine can't create, instead of skipping
     founding: bool = False
+    may_lack_packages: bool = False  # and is then skipped, even if it is a founding one

@@ -88,7 +88,8 @@ def _check(
     line = shlex.join([*(f"{name}={value}" for name, value in env.items()), *command])
     texts = [each.replace(str(own.parent), "TMP") for each in (line, *judge.repairs_said(outcome))]
     figures = {"command": texts[0], "repairs": texts[1:]}
-    return Check(scenario.id, status, detail, figures, scenario.founding, round(outcome.seconds, 1))
+    required = judge.is_required(scenario, status)
+    return Check(scenario.id, status, detail, figures, required, round(outcome.seconds, 1))
 
 
 def run_scenarios(

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-import importlib.util
 import json
 import os
 import signal
@@ -20,7 +19,10 @@ from typing import Any, Callable
 
 from ..bench.declare import Setting
 from ..bench.workloads import WORKLOADS
+from ..cache import extensions
 from ..relaunch import torchrun
+from . import deepspeed_job
+from .declare import UNTRIED
 
 PARTS: dict[str, Callable[[], str]] = {}
 REPORTED = ("HOME", "CC", "CXX", "PYTHONPATH")  # and every cache variable
@@ -182,10 +184,11 @@ def stale_lock() -> str:
     from torch.utils import cpp_extension
 
     lock = Path(cpp_extension._get_build_directory("scenario", False), "lock")
-    lock.write_text("stale")
+    lock.write_bytes(extensions.MARK)  # as a killed build leaves it
+    os.utime(lock, (1, 1))  # a build that takes it over writes it anew
 
     def give_up(*_: object) -> None:
-        _require(not lock.exists() or lock.read_text() != "stale", "still waiting for the lock")
+        _require(not lock.exists() or lock.stat().st_mtime != 1, "still waiting for the lock")
 
     signal.signal(signal.SIGALRM, give_up)
     signal.alarm(20)
@@ -259,19 +262,12 @@ def deepspeed() -> str:
     importlib.import_module("torch")
     # DeepSpeed's own rule for its autotune table, which it applies on import if it sees a GPU.
     folder = Path(os.getenv("TRITON_CACHE_DIR") or Path.home() / ".triton/autotune")
-    real = all(
-        importlib.util.find_spec(name) for name in ("deepspeed", "accelerate", "transformers")
-    )
-    if not (real and _device() == "cuda"):
+    if not (deepspeed_job.is_available() and _device() == "cuda"):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-    if not real:
-        return (
-            f"without DeepSpeed, accelerate and transformers: its folder can be written; {triton()}"
-        )
-    from .deepspeed_job import launch
-
-    return launch(_device())
+    if not deepspeed_job.is_available():
+        return f"{UNTRIED}this image has no DeepSpeed; the folder that it would use can be written"
+    return deepspeed_job.launch(_device())
 
 
 @_part

@@ -13,7 +13,7 @@ from ..bench.child import name_cause
 from ..bench.suite import Options, require_known
 from ..certificate import Check
 from .catalog import SCENARIOS
-from .declare import Scenario
+from .declare import UNTRIED, Scenario
 
 TIME_LIMIT = 600
 JOB_GB = 2.5
@@ -78,7 +78,15 @@ def judge(scenario: Scenario, given: Mapping[str, str | None], outcome: Outcome)
         return "failed", f"something else wrote to the job's stdout: {outcome.stdout[:200]!r}"
     if lost := [name for name in scenario.keeps if result["env"].get(name) != given[name]]:
         return "failed", f"{', '.join(lost)} worked, and was replaced all the same"
+    # The second is how the first release's images say it.
+    if result["did"].startswith((UNTRIED, "without DeepSpeed")):
+        return "skipped", result["did"].removeprefix(UNTRIED)
     return "passed", f"{scenario.summary}: {result['did']}"
+
+
+def is_required(scenario: Scenario, status: str) -> bool:
+    """Of one that was started."""
+    return scenario.founding and not (status == "skipped" and scenario.may_lack_packages)
 
 
 def judge_control(scenario: Scenario, outcome: Outcome) -> tuple[str, str]:

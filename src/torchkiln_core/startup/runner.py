@@ -12,6 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, Callable, cast
 
 from ..cache.guards import GUARDS
+from ..cache.keys import KEYS
 from ..patching import Patches
 from ..shortcuts import SHORTCUTS
 from . import TRIGGERS, Hook, foreign_entries, mode
@@ -22,7 +23,8 @@ from .suspects import distribution_of
 
 _one_thread = threading.RLock()
 _stages_done: set[str] = set()
-_PATCHES = {"cache-guards": GUARDS, "shortcuts": SHORTCUTS}  # by their names in TORCHKILN_SKIP
+# By their names in TORCHKILN_SKIP.
+_PATCHES = {"cache-guards": GUARDS, "cache-keys": KEYS, "shortcuts": SHORTCUTS}
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..declare import DECLARED
-from . import compilers, compiling, driver, folders, imports, python, state, toolkit
+from . import compilers, compiling, driver, folders, imports, python, results, state, toolkit
 
-_ROOTS_FIRST = (python, folders, imports, compilers, driver, toolkit, state, compiling)
+_ROOTS_FIRST = (python, folders, imports, compilers, driver, toolkit, state, results, compiling)
 CHAIN = [link for each in _ROOTS_FIRST for link in DECLARED if link.run.__module__ == each.__name__]

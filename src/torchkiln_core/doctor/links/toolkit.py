@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from ... import probes, ptxas
@@ -58,6 +59,21 @@ def _fault(
     return None
 
 
+def _wrong_results(subject: Subject, variable: str, taken: str, served: Sequence[int]) -> Reports:
+    def miscompiles(path: str) -> list[int]:
+        found = ptxas.examine(path)
+        return [gpu for gpu in served if found and ptxas.miscompiles(found.version, gpu)]
+
+    if subject.gpus and (gpus := miscompiles(taken)):
+        # The newest, since an earlier one lacks instructions that this Triton may emit.
+        others = [each for each in map(ptxas.examine, _tools_named(subject, "ptxas")) if each]
+        paths = [each.path for each in sorted(others, key=lambda each: each.version, reverse=True)]
+        right = (p for p in paths if not miscompiles(p) and not _fault(subject, p, served, True))
+        edits = tuple(Edit("set", variable, path) for path in islice(right, 1))
+        evidence = f"{taken} has the fault {ptxas.INTEGER_MAX} on sm_{gpus[0]}"
+        yield Finding("ptxas-miscompiles", evidence, edits, fatal=False)
+
+
 @link("ptxas", "after")
 def assembler(subject: Subject) -> Reports:
     chosen, error = subject.stack.get("ptxas"), subject.stack.get("ptxas_error")
@@ -91,6 +107,8 @@ def assembler(subject: Subject) -> Reports:
         elif named and os.path.realpath(named) != os.path.realpath(taken or ""):
             evidence = f"{name}={named} is no ptxas, so Triton silently takes {taken}"
             yield Finding(_UNUSABLE, evidence, (Edit("unset", name),), fatal=False)
+        elif taken:
+            yield from _wrong_results(subject, name, taken, served)
         used += [taken] if taken else []
     yield Held(f"{', '.join(dict.fromkeys(used))} assembles a kernel")
 

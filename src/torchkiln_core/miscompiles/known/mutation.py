@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..declare import ANY_DEVICE, Results, compiled_and_eager, miscompile
+from ..declare import ANY_DEVICE, CPU, Results, compiled_and_eager, miscompile
 
 
 @miscompile(
     "https://github.com/pytorch/pytorch/issues/197829",
-    ANY_DEVICE,
+    CPU,  # on a GPU it is a race, and could come out right by chance
     "shifting a tensor in place through a clone reads rows that are already overwritten",
 )
 def shift_through_clone(device: str) -> Results:

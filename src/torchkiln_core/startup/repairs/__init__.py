@@ -15,7 +15,7 @@ class Repair(NamedTuple):
 
 
 def _check_switches(session: Session) -> None:
-    names = [*(repair.name for repair in REPAIRS[1:]), "cache-guards", "shortcuts"]
+    names = [*(repair.name for repair in REPAIRS[1:]), "cache-guards", "cache-keys", "shortcuts"]
     if unknown := session.skipped - set(names):
         session.warn(
             f"TORCHKILN_SKIP: {', '.join(sorted(unknown))} is not among {', '.join(names)}"

@@ -78,10 +78,20 @@ def _ptxas_problem(session: Session, served: range, claimed: list[int], path: st
             return "is not a ptxas that runs"
         cuda = session.driver.cuda if session.driver else None
         gpus = _present(session, served)
-        fault = ptxas.fault_among(theirs, gpus, claimed, cuda, session.stack.triton)
-        return fault.text if fault else None
+        if fault := ptxas.fault_among(theirs, gpus, claimed, cuda, session.stack.triton):
+            return fault.text
+        if wrong := [gpu for gpu in gpus if ptxas.miscompiles(theirs.version, gpu)]:
+            session.warn(f"{_miscompiles(theirs, wrong[0])}. It stays, since you chose it")
+        return None
 
     return session.probe([path, str(served)], attempt)
+
+
+def _miscompiles(assembler: ptxas.Ptxas, gpu: int) -> str:
+    return (
+        f"{assembler.path} is CUDA {compat.dotted(assembler.version)}, which on sm_{gpu} can "
+        f"compute the maximum or minimum of three integers wrongly ({ptxas.INTEGER_MAX})"
+    )
 
 
 def choose_ptxas(session: Session) -> None:
@@ -91,17 +101,16 @@ def choose_ptxas(session: Session) -> None:
             session.withdraw(name, "this Triton is not the image's, and brings its own ptxas")
         return
     cuda = session.driver.cuda if session.driver else None
+    choose = partial(ptxas.choose, stack.assemblers, driver=cuda, triton=stack.triton)
     for name, served in ptxas.variables(stack.triton).items():
         claimed = [gpu for gpu in stack.architectures if gpu in served]
         if not claimed:
             continue
-        choose = partial(ptxas.choose, stack.assemblers, driver=cuda, triton=stack.triton)
-        chosen = choose(claimed)
-        # Asking for the GPU is slow, and needless if the first choice serves every architecture.
-        if chosen != stack.assemblers[0] and (gpus := _present(session, served)):
-            chosen = choose(gpus)
+        # Asking for the GPU is slow, and needless if every architecture would get the same.
+        depends = len({each and each.path for each in (choose([gpu]) for gpu in claimed)}) > 1
+        chosen = choose((depends and _present(session, served)) or claimed)
         path = (chosen or stack.assemblers[0]).path
-        why = "it suits this Triton, the driver and the GPU"
+        why = "Triton's own, unless that can't serve this GPU and driver, or is known to be wrong"
         session.settle(name, path, why, partial(_ptxas_problem, session, served, claimed))
 
 
@@ -119,6 +128,12 @@ def check_gpus(session: Session) -> None:
                 reason = ptxas.objection(stack.assemblers[0], gpu, found.cuda, stack.triton)
                 advice = compat.advice([gpu], found.cuda)
                 return f"no ptxas here works for sm_{gpu}: the toolkit's {reason}. {advice}"
+            variable = ptxas.variable_for(gpu, stack.triton)
+            for each in stack.assemblers:
+                is_our_choice = session.env.get(variable) == each.path
+                is_our_choice &= session.users(variable) is None
+                if is_our_choice and ptxas.miscompiles(each.version, gpu):
+                    return f"{_miscompiles(each, gpu)}. `torchkiln pick` says what would avoid that"
         return None
 
     if problem := session.probe(["the GPUs"], attempt):

@@ -1,0 +1,29 @@
+#!/bin/bash
+# Install a further ptxas, and the DeepSpeed that certification trains with. Neither is on a job's
+# PATH or sys.path: see ADDED_PTXAS and DEEPSPEED in torchkiln_core/layout.py.
+set -euo pipefail
+umask 022
+# shellcheck source=images/scripts/use-host-network.sh
+source /tmp/build/use-host-network.sh
+export PYTHONDONTWRITEBYTECODE=1 HOME=/tmp/tools TMPDIR=/tmp/tools UV_HTTP_TIMEOUT=300
+mkdir /tmp/tools
+tar -xf /tmp/build/tools.tar -C /tmp/tools
+
+install_lock() {
+    echo "==> installing $1"
+    /tmp/tools/bin/uv pip install --python /opt/python/bin/python --no-config --no-deps \
+        --no-build-isolation --require-hashes -r "/tmp/build/additions/$1.lock" --target "$2"
+    install -m 644 "/tmp/build/additions/$1.lock" /opt/torchkiln/locks
+}
+
+if [[ -e /tmp/build/additions/ptxas.lock ]]; then
+    install_lock ptxas /tmp/tools/nvcc
+    install -D -m 755 /tmp/tools/nvcc/nvidia/*/bin/ptxas /opt/torchkiln/ptxas/bin/ptxas
+    find /tmp/tools/nvcc -iname 'licen*' -type f -exec install -m 644 -t /opt/torchkiln/ptxas {} +
+fi
+if [[ -e /tmp/build/additions/deepspeed.lock ]]; then
+    install_lock deepspeed /opt/torchkiln/deepspeed
+    rm -rf /opt/torchkiln/deepspeed/{.lock,bin}
+    python /opt/torchkiln/precompile.py /opt/torchkiln/deepspeed
+fi
+rm -rf /tmp/tools

@@ -1,0 +1,1 @@
+"""The check `operators`: compiled against eager, for the operators of torch's own `op_db`."""

@@ -1,0 +1,115 @@
+"""Which operators are compared, and what the outcomes mean."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from ..bench import trials
+from ..bench.declare import Failed
+from ..bench.run import Run
+from ..bench.trials import NOT_RUN, RIGHT, WRONG, Outcome
+from ..certificate import Check
+from . import exceptions
+
+ID = "operators"
+# Without a GPU: these, which nearly every model uses, and a seeded sample of the others.
+EVERYDAY = ("add", "nn.functional.relu", "nn.functional.layer_norm", "softmax", "sum", "maximum")
+SAMPLE = 18
+LEAST_SHARE = 0.8  # of the operators tried. A few always raise, or are left to eager
+# Another torch or GPU may have a few wrong operators that `exceptions` does not know. Those are
+# named in the certificate. More than this share points to a broken image.
+MOST_SHARE_WRONG_UPSTREAM = 0.01
+Outcomes = Mapping[str, Mapping[str, Outcome]]  # by operator, and then by type
+
+
+def sample(names: Sequence[str]) -> list[str]:
+    others = [name for name in names if name not in EVERYDAY and not exceptions.reason(name, "")]
+    return [*(name for name in EVERYDAY if name in names), *random.Random(0).sample(others, SAMPLE)]
+
+
+def _unexplained(outcomes: Outcomes) -> list[tuple[str, str, Outcome]]:
+    return [
+        (name, dtype, outcome)
+        for name, by_type in outcomes.items()
+        for dtype, outcome in by_type.items()
+        if outcome.status != RIGHT and not exceptions.reason(name, dtype)
+    ]
+
+
+def conclude(ours: Outcomes, stock: Outcomes, device: str) -> Check:
+    """`stock` has the outcomes with TORCHKILN=off, for each operator that is not explained."""
+    right = [
+        (name, dtype, outcome)
+        for name, by_type in ours.items()
+        for dtype, outcome in by_type.items()
+        if outcome.status == RIGHT and not exceptions.reason(name, dtype)
+    ]
+    reasons = {
+        f"{name} {dtype}": why
+        for name, by_type in ours.items()
+        for dtype in by_type
+        if (why := exceptions.reason(name, dtype))
+    }
+    our_faults, wrong_upstream = {}, {}
+    for name, dtype, outcome in _unexplained(ours):
+        theirs = {each.status for t, each in stock[name].items() if dtype in (t, "any")}
+        if theirs == {RIGHT}:
+            our_faults[f"{name} {dtype}"] = outcome.detail
+        elif outcome.status == WRONG:
+            wrong_upstream[f"{name} {dtype}"] = outcome.detail
+        else:
+            reasons[f"{name} {dtype}"] = f"not compared: {outcome.detail}"
+    compared = len({name for name, _, _ in right})
+    by_type = Counter(dtype for _, dtype, _ in right)
+    figures = {
+        "device": device,
+        "operators": compared,
+        "tried": len(ours),
+        "by_type": dict(by_type),
+        "with_gradients": sum(bool(outcome.detail) for _, _, outcome in right),
+        "exceptions": reasons,
+        "wrong_upstream": wrong_upstream,
+    }
+
+    def listed(found: Mapping[str, str]) -> str:
+        more = f"; and {len(found) - 3} more" if len(found) > 3 else ""
+        return "; ".join(f"{name}: {why}" for name, why in list(found.items())[:3]) + more
+
+    also_stock = f"wrong, as with TORCHKILN=off: {listed(wrong_upstream)}"
+    if our_faults:
+        problem = f"right with TORCHKILN=off, and not with it on: {listed(our_faults)}"
+    elif len({name.split()[0] for name in wrong_upstream}) > MOST_SHARE_WRONG_UPSTREAM * len(ours):
+        problem = also_stock
+    elif compared < LEAST_SHARE * len(ours):
+        problem = f"only {compared} of {len(ours)} operators could be compared: {listed(reasons)}"
+    else:
+        what = "operators" if device == "cuda" else "operators, a seeded sample,"
+        types = ", ".join(f"{count} in {dtype}" for dtype, count in by_type.items())
+        detail = (
+            f"on {device}: {compared} {what} agree with eager ({types}; "
+            f"{figures['with_gradients']} with gradients); {len(reasons)} exception(s)"
+        )
+        return Check(ID, "passed", f"{detail}; {also_stock}" if wrong_upstream else detail, figures)
+    return Check(ID, "failed", problem, figures)
+
+
+def check(run: Run, workers: int) -> Check:
+    device = "cuda" if run.facts["gpus"] else "cpu"
+
+    def compare(names: Sequence[str], *, stock: bool) -> Outcomes:
+        folder, options = run.for_trials(ID, stock=stock)
+        cases = [(name, device) for name in names]
+        found = trials.run("..operators.compare:compare", cases, folder, workers, **options)
+        return {
+            name: {"any": Outcome(NOT_RUN, str(each))}
+            if isinstance(each, Failed)
+            else {dtype: Outcome(*outcome) for dtype, outcome in each.items()}
+            for name, each in zip(names, found)
+        }
+
+    names = run.call(ID, "names", "..operators.compare:names", {"device": device})
+    ours = compare(names if device == "cuda" else sample(names), stock=False)
+    again = sorted({name for name, _, _ in _unexplained(ours)})
+    return conclude(ours, compare(again, stock=True), device)
