@@ -72,7 +72,7 @@ def lock(session: nox.Session) -> None:
 
 @nox.session
 def docs(session: nox.Session) -> None:
-    """Rewrite the tables of variants, scenarios and failures, and matrix.schema.json."""
+    """Rewrite the generated tables of the manual, and matrix.schema.json."""
     python(session, "scripts/generate-docs.py")
 
 

@@ -5,12 +5,15 @@ import re
 import sys
 from pathlib import Path
 
-from torchkiln.matrix import load_matrix
+from torchkiln import certificates
+from torchkiln.matrix import Matrix, load_matrix
 from torchkiln.matrix.model import editor_schema
 from torchkiln.report import variants
 from torchkiln_core.errors import KilnError, run_command
 from torchkiln_core.explain.catalog import KINDS
 from torchkiln_core.files import write_atomically
+from torchkiln_core.miscompiles.declare import CPU, GPU
+from torchkiln_core.miscompiles.known import MISCOMPILES
 from torchkiln_core.scenarios.catalog import SCENARIOS
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -32,6 +35,24 @@ def scenarios() -> str:
     return "\n".join(lines) + "\n"
 
 
+def miscompiles(matrix: Matrix) -> str:
+    statuses = {
+        name: {each["id"]: each["status"] for each in certificate.get("miscompiles", [])}
+        for name, certificate in certificates.beside(matrix).items()
+    }
+    lines = ["| id | what goes wrong | present in | avoided in |", "|---|---|---|---|"]
+    for name, known in MISCOMPILES.items():
+        having = (
+            ", ".join(variant for variant, found in statuses.items() if found.get(name) == status)
+            for status in ("present", "avoided")
+        )
+        mark = " (CPU)" * (known.devices == CPU) + " (GPU)" * (known.devices == GPU)
+        lines.append(
+            f"| [`{name}`]({known.upstream}){mark} | {known.summary} | {' | '.join(having)} |"
+        )
+    return "\n".join(lines) + "\n"
+
+
 def failures() -> str:
     lines = [
         "# Kinds of failure",
@@ -49,9 +70,10 @@ def failures() -> str:
 
 
 def main() -> int:
-    table = variants.markdown(load_matrix(ROOT / "matrix.yaml"))
+    matrix = load_matrix(ROOT / "matrix.yaml")
     wanted = {
-        "README.md": with_table("README.md", "variants", table),
+        "README.md": with_table("README.md", "variants", variants.markdown(matrix)),
+        "docs/miscompiles.md": with_table("docs/miscompiles.md", "known", miscompiles(matrix)),
         "docs/certification.md": with_table("docs/certification.md", "scenarios", scenarios()),
         "docs/failures.md": failures(),
         "matrix.schema.json": json.dumps(editor_schema(), indent=1) + "\n",

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import jsonschema
 
+from torchkiln_core import compat, ptxas
+from torchkiln_core.compat import release
+
 ROOT = Path(__file__).parents[1]
 TORCHKILN = [sys.executable, "-m", "torchkiln"]
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
@@ -64,3 +67,25 @@ def ordinary_exec():
     """Where FUSE is root's alone, Apptainer must unpack a SIF for each run."""
     has_fuse = os.path.exists("/dev/fuse") and os.stat("/dev/fuse").st_mode & 0o002
     return ["apptainer", "exec", *([] if has_fuse else ["--unsquash"])]
+
+
+def assert_kernels_are_right(results, variant):
+    """Of tests/gpu/scripts/launch.py. Integer maxima are wrong just where our table says so."""
+    gpu = int(results["launched"]["architecture"][3:])
+
+    def is_faulty(version):
+        return ptxas.miscompiles(release(version), gpu)
+
+    stock = results["builds"]["stock"]["wrong"]
+    for name, build in results["builds"].items():
+        wrong = {kernel for kernel, count in build["wrong"].items() if count}
+        assert {"matmul", "attention", "reduction"} <= build["wrong"].keys() - wrong
+        assert any(kernel.startswith("max_") for kernel in wrong) == is_faulty(build["ptxas"])
+        assert all(stock[kernel] for kernel in wrong), "it is right with the stock wheels"
+        if name != "stock":
+            driver = compat.cuda_of_driver(int(name.removeprefix("driver-")))
+            triton = release(variant.stack.triton)
+            chosen = ptxas.choose(variant.stack.assemblers, [gpu], driver, triton)
+            assert release(build["ptxas"]) == chosen.version
+    assert results["nvcc_wrong"]["block_sums"] == 0
+    assert bool(results["nvcc_wrong"]["max_of_negated"]) == is_faulty(results["nvcc"])

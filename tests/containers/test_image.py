@@ -8,7 +8,6 @@ import pytest
 from support import ROOT, torchkiln
 
 from torchkiln.build import network
-from torchkiln.engines import Bind
 
 
 def test_tags_labels_and_variables(oci, image):
@@ -77,13 +76,6 @@ def test_pip_installs_but_will_not_replace_the_stack(oci, image):
     )
     assert done.returncode == 0, done.stderr
     assert "(constraint) triton==3.6.0" in done.stdout + done.stderr
-
-
-def test_the_judge_on_real_tensors(shell):
-    script = ROOT / "tests/containers/scripts"
-    assert (
-        "4 wrong results refused" in shell("python /s/judge.py", binds=[Bind(script, "/s")]).stdout
-    )
 
 
 def test_a_failed_download_is_named_and_changes_nothing(oci, image, tmp_path):

@@ -10,7 +10,16 @@ import requests
 import services
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
-from support import ROOT, TORCHKILN, as_ordinary_user, fixture_certificate, ordinary_exec, torchkiln
+from support import (
+    ROOT,
+    TORCHKILN,
+    as_ordinary_user,
+    certificate_like,
+    checks_of,
+    fixture_certificate,
+    ordinary_exec,
+    torchkiln,
+)
 
 from torchkiln.certify.inside import look_inside
 from torchkiln.certify.run import content
@@ -107,6 +116,7 @@ def test_what_is_not_certified_is_refused_and_nothing_is_pushed(site, derive, sm
     for fault, says in [
         ({"failed": "resnet18"}, "did not pass"),
         ({"scope": "quick"}, "quick run"),
+        ({"checks": [checks_of(certificate_like())["resnet18"]]}, "lacks the checks"),
         ({"level": "no-gpu"}, "--allow-no-gpu"),
         ({"content_digest": "sha256:" + "0" * 64}, "is for sha256:000"),
         ({"image": derive("ENV A=1", base=small_image)}, "is not a SIF of"),
@@ -114,6 +124,16 @@ def test_what_is_not_certified_is_refused_and_nothing_is_pushed(site, derive, sm
         done = site.kiln(*site.arguments(**fault))
         assert (done.returncode, says in done.stderr) == (1, True), done.stderr
     assert site.tags() == set()
+
+
+def test_an_image_that_has_failed_since_its_certificate_is_refused(
+    oci, site, small_image, tmp_path
+):
+    (tmp_path / "dist/small").mkdir(parents=True)
+    later = {"created": "2999-01-01T00:00:00Z", "content_digest": digest_of(oci, small_image)}
+    fixture_certificate(tmp_path / "dist/small/certificate.json", failed="ddp", **later)
+    done = site.kiln(*site.arguments())
+    assert (done.returncode, "same image that failed" in done.stderr) == (1, True), done.stderr
 
 
 @pytest.mark.full
@@ -174,6 +194,8 @@ def test_the_sbom_is_valid_and_has_every_kind_of_package(oci, image):
     bill = sbom.of_image(Target(oci, image, "cu130"), "python", "sha256:0")
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(json.dumps(bill)) is None
     purls = " ".join(component["purl"] for component in bill["components"])
+    assert "pkg:pypi/deepspeed@" in purls
+    assert "pkg:pypi/nvidia-cuda-nvcc@13.4.59" in purls
     for wanted in ("pkg:deb/debian/gcc-12@", "pkg:conda/python@3.12", "pkg:pypi/torch@2.11.0"):
         assert wanted in purls
 

@@ -28,6 +28,7 @@ def test_the_founding_cases_and_their_controls(certify, image):
     _, checks = certify("cu130", "--controls", only=IN_CI)
     assert_all_pass(checks, IN_CI)
     assert "Read-only file system" in checks["control:read-only-home"]["detail"]
+    assert "DeepSpeed trained a compiled model" in checks["deepspeed-cache"]["detail"]
     assert "--env=CC=/site/gcc-headerless/gcc" in checks["broken-host-cc"]["figures"]["command"]
 
 

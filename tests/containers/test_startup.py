@@ -36,7 +36,7 @@ def test_a_healthy_start_says_nothing(look):
     assert (
         env["TRITON_PTXAS_PATH"]
         == env["TRITON_PTXAS_BLACKWELL_PATH"]
-        == "/usr/local/cuda/bin/ptxas"
+        == "/opt/torchkiln/ptxas/bin/ptxas"
     )
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchkiln_core.manifest import Manifest, compare, scan, visitors
+from torchkiln_core.manifest import Manifest, compare, links_to_mounted_files, scan, visitors
 from torchkiln_core.mounts import parse_mounts
 from torchkiln_core.verify import judge, parse_apptainer_env
 
@@ -99,3 +99,13 @@ def test_mount_points_with_odd_names(name):
     escaped = "".join(f"\\{ord(c):03o}" if c in " \t\n\\" else c for c in name)
     [mount] = parse_mounts(f"36 35 98:0 / /{escaped} rw master:1 - lustre 10.0.0.1:/fs rw\n")
     assert (mount.point, mount.kind) == (f"/{name}", "lustre")
+
+
+def test_only_new_links_that_end_at_a_mounted_file_are_the_runtimes(tree):
+    (tree / "usr/driver.so.1").touch()
+    links = {"a": "driver.so.1", "b": "a", "own": "a", "to-file": "file", "to-folder": "lib64"}
+    for name, target in links.items():
+        (tree / "usr" / name).symlink_to(target)
+    mounted, root = ["/usr/driver.so.1", "/usr/lib64"], str(tree.resolve())
+    found = links_to_mounted_files(scan(root, mounted), mounted, ["/usr/own"], root)
+    assert found == {"/usr/a", "/usr/b"}

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import torchkiln
 
-from torchkiln import certificates, paths
+from torchkiln import paths
 from torchkiln.matrix import load_matrix
-from torchkiln.pick import Machine, judge_all
+from torchkiln.pick import Machine, Record, judge_all
 from torchkiln.pick.machine import parse_driver, parse_gpu
-from torchkiln_core import compat, ptxas
+from torchkiln_core import compat
 from torchkiln_core.compat import release
 from torchkiln_core.errors import KilnError
 
@@ -24,7 +24,8 @@ MACHINES = st.builds(
 
 
 def verdicts(machine):
-    return {v.variant: v for v in judge_all(MATRIX.variants.values(), machine, ["cu130"])}
+    found = judge_all(MATRIX.variants.values(), machine, {"cu130": Record(certified=True)})
+    return {verdict.variant: verdict for verdict in found}
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,7 @@ def test_any_text_is_read_or_refused_with_a_fix(text):
         ("550", 80, "cu128", "cu130", "needs driver 580"),
         ("580", 70, "cu128", "cu130", "not built for sm_70"),
         ("580", 90, "cu130", "cu132", "not yet certified"),
+        ("570", 90, "cu126", "cu128", "would not with driver 580"),
         ("570", 120, "cu128", "cu126", "not built for sm_120"),
         ("520", 90, None, "cu118", "does not know sm_90a; Triton's is CUDA 12.4, whose code"),
         ("580", 60, None, "cu118", "needs sm_70"),
@@ -89,15 +91,34 @@ def test_the_variant_that_an_image_advises_is_in_the_matrix_and_works(machine):
     assert found[advised].works if advised else not any(v.works for v in found.values())
 
 
-@pytest.mark.parametrize("name", MATRIX.variants)
-def test_each_certificate_passed_and_its_ptxas_is_the_one_that_pick_expects(name):
-    certificate, stack = certificates.beside(MATRIX)[name], MATRIX.variant(name).stack
-    assert (certificate["passed"], certificate["scope"]) == (True, "full")
-    [used] = [c["figures"]["ptxas"] for c in certificate["checks"] if c["id"] == "triton-cubins"]
-    triton = release(stack.triton)
-    known = compat.assemblers(release(stack.cuda), triton)
-    expected = {f"sm_{gpu}": ptxas.choose(known, [gpu], None, triton).version for gpu in stack.gpus}
-    assert {gpu: release(version) for gpu, version in used.items()} == expected
+@pytest.mark.parametrize(
+    ("driver", "gpus", "is_faulty"),
+    [
+        *(("570", (90,), True), ("570", (100,), True), ("580", (70, 90), True)),
+        *(("580", (90,), False), ("570", (80,), False), ("570", (120,), False)),
+    ],
+)
+def test_the_fault_of_cu128s_ptxas_is_named_where_a_job_would_meet_it(driver, gpus, is_faulty):
+    verdict = verdicts(Machine(parse_driver(driver), gpus))["cu128"]
+    assert (
+        ("integer-max" in verdict.miscompiles) == ("(integer-max)" in verdict.reason) == is_faulty
+    )
+
+
+@given(MACHINES)
+def test_a_faulty_ptxas_is_best_only_where_nothing_else_works(machine):
+    working = [verdict for verdict in verdicts(machine).values() if verdict.works]
+    faulty = ["integer-max" in verdict.miscompiles for verdict in working]
+    assert faulty == sorted(faulty)
+    assert {verdict.variant for verdict, has in zip(working, faulty, strict=True) if has} <= {
+        "cu128"
+    }
+
+
+def test_fewer_miscompiles_count_before_a_newer_torch():
+    records = {"cu128": Record(False, {"a": "present"}), "cu126": Record(False, {"a": "absent"})}
+    best, second, *_ = judge_all(MATRIX.variants.values(), Machine((12, 4), (80,)), records)
+    assert (best.variant, second.variant, second.miscompiles) == ("cu126", "cu128", ["a"])
 
 
 def test_this_machine_is_read_through_nvidia_smi_even_an_old_one(tmp_path):

@@ -1,32 +1,87 @@
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from torchkiln import paths
+from torchkiln.matrix import load_matrix
 from torchkiln_core import ptxas
+from torchkiln_core.compat import DRIVERS, dotted, release
 from torchkiln_core.driver import older_than_kernel
 from torchkiln_core.ptxas import Ptxas
+from torchkiln_core.startup.repairs import cuda
+from torchkiln_core.startup.session import Session
 
 CUDA_11 = Ptxas("11.8", (11, 8), ["sm_70", "sm_80", "sm_89", "sm_90"])
 CUDA_12 = Ptxas("12.4", (12, 4), ["sm_70", "sm_80", "sm_89", "sm_90", "sm_90a"])
 CUDA_13 = Ptxas("13.0", (13, 0), ["sm_80", "sm_90a", "sm_120a", "sm_121a"])
+STACKS = {name: each.stack for name, each in load_matrix(paths.MATRIX).variants.items()}
 
 
 @pytest.mark.parametrize(
-    ("candidates", "gpu", "driver", "triton", "chosen"),
+    ("variant", "gpu", "driver", "chosen"),
     [
-        ([CUDA_11, CUDA_12], 80, (12, 4), (3, 1), CUDA_11),
-        ([CUDA_11, CUDA_12], 90, (12, 4), (3, 1), CUDA_12),  # 11.8 lacks sm_90a
-        ([CUDA_11, CUDA_12], 90, (11, 8), (3, 1), None),  # and this driver can't load 12's code
-        ([CUDA_11, CUDA_12], 89, (12, 4), (3, 1), CUDA_12),  # 11.8 lacks its FP8
-        ([CUDA_11, CUDA_12], 89, (11, 8), (3, 1), CUDA_11),  # but will do for all else
-        ([CUDA_13, CUDA_12], 80, (13, 0), (3, 4), CUDA_12),  # Triton 3.4 refuses CUDA 13
-        ([CUDA_13, CUDA_12], 80, (12, 8), (3, 6), CUDA_12),
-        ([CUDA_13, CUDA_12], 70, (13, 0), (3, 6), CUDA_12),
-        ([CUDA_13, CUDA_12], 121, None, (3, 6), CUDA_13),
+        ("cu118", 80, (12, 4), (12, 4)),  # Triton's own
+        ("cu118", 80, (11, 8), (11, 8)),  # which this driver can't load
+        ("cu118", 90, (11, 8), None),  # and 11.8 lacks sm_90a
+        ("cu121", 90, (12, 0), (12, 3)),
+        ("cu126", 90, (13, 0), (12, 4)),  # the toolkit's 12.6 is wrong there
+        ("cu128", 90, (13, 0), (13, 4)),
+        ("cu128", 90, (12, 8), (12, 8)),  # wrong, as with the stock wheels
+        ("cu128", 70, (13, 0), (12, 8)),
+        ("cu130", 80, (13, 0), (12, 8)),
+        ("cu130", 90, (13, 0), (13, 4)),
+        ("cu130", 103, (13, 0), (13, 4)),
+        ("cu130", 120, (13, 0), (12, 9)),
+        ("cu132", 80, (13, 0), (12, 9)),
+        ("cu132", 90, (13, 0), (13, 4)),  # the toolkit's 13.2 is wrong there
     ],
 )
-def test_known_choices(candidates, gpu, driver, triton, chosen):
-    assert ptxas.choose(candidates, [gpu], driver, triton) == chosen
+def test_known_choices(variant, gpu, driver, chosen):
+    stack = STACKS[variant]
+    found = ptxas.choose(stack.assemblers, [gpu], driver, release(stack.triton))
+    assert (found and found.version) == chosen
+
+
+@given(st.sampled_from(sorted(STACKS)), st.sampled_from(sorted(DRIVERS)), st.data())
+def test_tritons_own_is_left_only_if_it_cannot_work_or_is_wrong(variant, driver, data):
+    stack, triton = STACKS[variant], release(STACKS[variant].triton)
+    gpu = data.draw(st.sampled_from(stack.gpus))
+    [own] = [p for p in stack.assemblers if p.default_for == ptxas.variable_for(gpu, triton)]
+    chosen = ptxas.choose(stack.assemblers, [gpu], driver, triton)
+    if chosen != own and not ptxas.objection(own, gpu, driver, triton):
+        assert ptxas.miscompiles(own.version, gpu)
+        assert not ptxas.miscompiles(chosen.version, gpu)
+
+
+def repaired(variant, gpu, driver, **env):
+    """On a machine that is made up, since it needs a GPU."""
+    stack = STACKS[variant]
+    session = Session(env, act=True)
+    session.stack = SimpleNamespace(
+        assemblers=[each._replace(path=dotted(each.version)) for each in stack.assemblers],
+        architectures=stack.gpus,
+        cuda=stack.cuda,
+        triton=release(stack.triton),
+    )
+    session.driver = SimpleNamespace(cuda=driver)
+    session.gpus, session.has_gpu, session.stack_is_ours = [gpu], True, True
+    cuda.choose_ptxas(session)
+    cuda.check_gpus(session)
+    return env["TRITON_PTXAS_PATH"], [change.why for change in session.changes if change.loud]
+
+
+def test_a_job_gets_the_choice_for_its_gpu_and_hears_of_a_fault_that_stays(tmp_path):
+    assert repaired("cu130", 90, (13, 0)) == ("13.4", [])
+    assert repaired("cu130", 80, (13, 0)) == ("12.8", [])
+    path, [warning] = repaired("cu128", 90, (12, 8))
+    assert (path, "(integer-max)" in warning) == ("12.8", True)
+    mine = tmp_path / "ptxas"
+    mine.write_text("#!/bin/sh\necho \"release 13.0, 'sm_90a'\"")
+    mine.chmod(0o755)
+    path, [warning] = repaired("cu130", 90, (13, 0), TRITON_PTXAS_PATH=str(mine))
+    assert (path, "(integer-max)" in warning) == (str(mine), True)
 
 
 @given(

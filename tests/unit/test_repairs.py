@@ -207,9 +207,16 @@ def test_the_manual_names_every_repair_and_scenario():
     assert [name for name in SCENARIOS if f"`{name}`" not in scenarios] == []
 
 
-@pytest.mark.parametrize(("torch", "value"), [("2.4.1", None), ("2.6.0", "1"), ("2.7.1", None)])
-def test_only_a_torch_with_the_bug_gets_its_workaround(torch, value):
+@pytest.mark.parametrize(
+    ("torch", "settings"),
+    [
+        *((version, {}) for version in ("2.4.1", "2.7.1", "2.16.0")),
+        ("2.6.0", {"TORCHINDUCTOR_CPP_DYNAMIC_THREADS": "1"}),
+        ("2.11.0", {"TORCHINDUCTOR_MIX_ORDER_REDUCTION": "0"}),
+    ],
+)
+def test_only_a_torch_with_the_bug_gets_its_workaround(torch, settings):
     session = Session({}, act=True)
     session.stack, session.stack_is_ours = SimpleNamespace(versions={"torch": torch}), True
     known_bugs.avoid(session)
-    assert session.env.get("TORCHINDUCTOR_CPP_DYNAMIC_THREADS") == value
+    assert {k: v for k, v in session.env.items() if k.startswith("TORCHINDUCTOR")} == settings

@@ -11,6 +11,7 @@ from torchkiln.report.render import render
 from torchkiln.report.summary import summarise
 
 ALL = sorted((ROOT / "certificates").iterdir())
+RELEASED = ROOT / "tests/unit/released"
 
 
 def test_the_page_is_self_contained_and_has_every_run_chart_and_scenario(tmp_path):
@@ -49,14 +50,32 @@ def test_a_step_has_regressed_once_it_is_a_tenth_slower_on_the_same_gpu(ratio):
     assert regressions(with_step(1), new) == []
 
 
-def test_two_certificates_show_what_regressed(tmp_path):
-    old = fixture_certificate(tmp_path / "old.json")
-    new = fixture_certificate(tmp_path / "new.json", failed="ddp")
-    done = torchkiln("report", old, new, "--format=markdown", "--fail-on-regression")
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_certificates_show_what_regressed_in_whichever_order_they_are_named(tmp_path, order):
+    def compared(*paths):
+        return torchkiln("report", *paths[::order], "--format=markdown", "--fail-on-regression")
+
+    old = fixture_certificate(tmp_path / "old.json", created="2001-01-01T12:00:00+05:00")
+    new = fixture_certificate(tmp_path / "new.json", created="2001-01-01T11:00:00Z", failed="ddp")
+    done = compared(old, new)
     assert (done.returncode, "**ddp**: passed before, fails now" in done.stdout) == (1, True)
-    assert (
-        torchkiln("report", new, old, "--format=markdown", "--fail-on-regression").returncode == 0
-    )
+    assert compared(new, fixture_certificate(tmp_path / "mended.json")).returncode == 0
+
+
+def test_a_miscompile_that_appears_is_a_regression():
+    new = certificate_like()
+    [entry] = [each for each in new["miscompiles"] if each["id"] == "integer-max"]
+    entry["status"] = "present"
+    assert regressions(certificate_like(), new) == [("integer-max", "avoided before, present now")]
+
+
+def test_the_miscompiles_are_shown_by_variant_beside_a_certificate_without_them():
+    summary = summarise([ROOT / "certificates/cu128", *RELEASED.glob("*.json")])
+    text = render(summary, html=False)
+    assert "| miscompile | cu130 | cu128 | cu126 |" in text
+    assert "| integer-max |  | not-run |  |" in text
+    assert "cu128: expect integer-max on sm_90, sm_100 with drivers 525 to 579." in text
+    assert ">not-run †</td>" in render(summary, html=True)
 
 
 @pytest.mark.parametrize(
@@ -67,8 +86,9 @@ def test_two_certificates_show_what_regressed(tmp_path):
         ('{"schema": 2}', "Upgrade torchkiln"),
         (json.dumps(certificate_like(failed="ddp") | {"passed": True}), "don't bear out"),
         (json.dumps(certificate_like()).replace('"median"', '"mean"'), "is no certificate"),
+        (json.dumps(certificate_like(created="yesterday")), "is no date"),
     ],
-    ids=["cut", "list", "later", "edited", "figures"],
+    ids=["cut", "list", "later", "edited", "figures", "date"],
 )
 def test_what_is_no_certificate_is_named_and_the_old_page_stays(tmp_path, text, says):
     (tmp_path / "c.json").write_text(text)

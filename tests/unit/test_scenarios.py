@@ -5,8 +5,9 @@ import pytest
 
 from torchkiln_core.scenarios import in_place
 from torchkiln_core.scenarios.catalog import SCENARIOS
+from torchkiln_core.scenarios.declare import UNTRIED
 from torchkiln_core.scenarios.jobs import PARTS
-from torchkiln_core.scenarios.judge import Outcome, judge, judge_control
+from torchkiln_core.scenarios.judge import Outcome, is_required, judge, judge_control
 
 SCENARIO = SCENARIOS["host-cc-is-not-gcc"]
 GOOD = json.dumps({"did": "it", "env": dict(SCENARIO.env)})
@@ -62,3 +63,23 @@ def test_in_place_a_scenario_touches_neither_the_nodes_tmp_nor_the_users_home(na
     env = in_place.variables(SCENARIOS[name], Path("/scratch/site"), Path("/scratch/own"))
     assert not [value for value in env.values() if value.startswith(("/tmp", "/site", "@"))]
     assert env["HOME"].startswith(("/scratch/", "/sys")) or in_place.why_not(SCENARIOS[name], True)
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_no_control_takes_an_unrelated_error_for_its_own(name):
+    stderr = (
+        "Traceback (most recent call last):\n"
+        + "".join(f'  File "/site-packages/{each}/__init__.py"\n' for each in ("triton", "numpy"))
+        + "    ninja, ptxas, libcuda, cudnn, stub, ldconfig = typing_extensions\n"
+        "RuntimeError: Error: out of memory"
+    )
+    assert judge_control(SCENARIOS[name], Outcome(1, "", stderr, 1))[0] == "failed"
+
+
+def test_without_deepspeed_its_scenario_is_skipped_and_blocks_nothing():
+    scenario = SCENARIOS["deepspeed-cache"]
+    given = dict.fromkeys(scenario.keeps, "x")
+    said = json.dumps({"did": f"{UNTRIED}no DeepSpeed", "env": given})
+    assert judge(scenario, given, Outcome(0, said, "", 1)) == ("skipped", "no DeepSpeed")
+    assert not is_required(scenario, "skipped")
+    assert is_required(SCENARIOS["no-ldconfig"], "skipped")

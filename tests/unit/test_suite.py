@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchkiln_core.bench import child
-from torchkiln_core.bench.declare import Failed, why_skipped
+from torchkiln_core.bench import child, trials
+from torchkiln_core.bench.declare import Failed, suits, why_skipped
 from torchkiln_core.bench.schedule import Floor, Task, waves
 from torchkiln_core.bench.suite import gpu_check
 from torchkiln_core.bench.workloads import WORKLOADS
@@ -132,3 +132,30 @@ def test_a_required_gpu_that_is_missing_fails():
     assert gpu_check(facts, required=False).status == "skipped"
     assert gpu_check(facts, required=True).blocks
     assert "too old" in gpu_check(facts, required=True).detail
+
+
+def test_a_crash_or_a_hang_costs_one_trial_alone(tmp_path):
+    """The real runner and processes. Of torch, it needs only these few names."""
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/_dynamo.py").write_text("class config: pass\nreset = int")
+    (tmp_path / "torch/__init__.py").write_text(
+        "get_num_threads = manual_seed = zeros = int\n"
+        "class cuda: is_initialized = bool\n"
+        "compile = lambda function, backend: backend(function, None)"
+    )
+    (tmp_path / "sample.py").write_text("import os, time\ndef run(code): return eval(code)")
+    codes = [["1"], ["os.abort()"], ["2"], ["time.sleep(60)"], ["3"]]
+    options = {"cancelled": threading.Event(), "env": {"PYTHONPATH": str(tmp_path)}}
+    found = trials.run("sample:run", codes, tmp_path / "run", 2, 1, **options)
+    assert found[::2] == [1, 2, 3]
+    assert "SIGABRT" in str(found[1])
+    assert str(found[3]) == "stopped at its time limit of 1 s"
+
+
+def test_a_busy_gpu_is_told_from_a_small_one():
+    def facts(memory_gb):
+        gpu = {"name": "a fixture", "architecture": "sm_90", "memory_gb": memory_gb, "free_gb": 4}
+        return {"versions": {"torch": "2.11.0"}, "gpus": [gpu]}
+
+    assert suits(WORKLOADS["gpt-train"], facts(80))
+    assert not suits(WORKLOADS["gpt-train"], facts(12))

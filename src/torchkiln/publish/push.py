@@ -33,19 +33,24 @@ class Request:
     others: Sequence[Certificate] = ()  # any of which may show that the image has failed since
 
 
+def objection(
+    certificate: Certificate,
+    digest: str | None,
+    allow_no_gpu: bool,
+    others: Sequence[Certificate] = (),
+) -> str | None:
+    if reason := certified.objection(certificate, others, allow_no_gpu=True):
+        return reason
+    if digest and certificate["content_digest"] != digest:
+        return f"is for {certificate['content_digest']:.19}, and this image is {digest:.19}"
+    reason = certified.objection(certificate, allow_no_gpu=allow_no_gpu)
+    return reason and f"{reason} (--allow-no-gpu publishes it, marked as such)"
+
+
 def _choose(request: Request, label: str, digest: str | None) -> tuple[Path, Certificate]:
     found = {path: certificates.read(path) for path in request.certificates}
     others = [*found.values(), *request.others]
-
-    def objection(each: Certificate) -> str | None:
-        if reason := certified.objection(each, others, allow_no_gpu=True):
-            return reason
-        if digest and each["content_digest"] != digest:
-            return f"is for {each['content_digest']:.19}, and this image is {digest:.19}"
-        reason = certified.objection(each, allow_no_gpu=request.allow_no_gpu)
-        return reason and f"{reason} (--allow-no-gpu publishes it, marked as such)"
-
-    reasons = {path: objection(each) for path, each in found.items()}
+    reasons = {p: objection(c, digest, request.allow_no_gpu, others) for p, c in found.items()}
     if fit := [path for path, reason in reasons.items() if not reason]:
         path = max(fit, key=lambda path: found[path]["level"] == "gpu")
         return path, found[path]

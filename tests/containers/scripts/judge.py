@@ -1,24 +1,102 @@
-"""Runs in the image: the accuracy rule must refuse each kind of wrong result."""
+"""Runs in the image: which results the accuracy rule must refuse, and which it must accept."""
 
+import collections
+import dataclasses
+
+import numpy
 import torch
 
-from torchkiln_core.bench.accuracy import FULL, judge
+from torchkiln_core.bench.accuracy import FULL, HALF, judge, widened
 from torchkiln_core.bench.declare import Failed
+from torchkiln_core.bench.results import read
 
 torch.manual_seed(0)
-exact = {"output 0": torch.randn(100).double(), "gradient of w": 1e-7 * torch.randn(100).double()}
-eager = {name: tensor.float() for name, tensor in exact.items()}
-assert judge(eager, eager, exact, FULL) == 0
+x = torch.randn(1000)
+wide = torch.randn(1_000_000).double()
+Pair = collections.namedtuple("Pair", "first second")
 
-refused = 0
-for wrong in (
-    eager | {"output 0": eager["output 0"] * 1.01},
-    eager | {"output 0": eager["output 0"].index_fill(0, torch.tensor([3]), torch.nan)},
-    eager | {"gradient of w": torch.zeros(100)},
-    {"output 0": eager["output 0"]},
-):
+
+@dataclasses.dataclass
+class Data:
+    scores: object
+
+
+class Slotted:
+    __slots__ = ("scores",)
+
+    def __init__(self, scores):
+        self.scores = scores
+
+
+class Annotated(dict):
+    def __init__(self, scores):
+        self.scores = scores
+
+
+class Circular:
+    def __init__(self, scores):
+        self.scores, self.itself = scores, self
+
+
+def with_one(tensor, value):
+    return tensor.index_fill(0, torch.tensor([3]), value)
+
+
+def passes(eager, compiled, exact=None, rule=FULL, gradient=False):
+    def parts(value):
+        return read(x, {"w": value, "v": x}) if gradient else read(value)
+
+    if exact is None:
+        exact = widened(eager) if isinstance(eager, torch.Tensor) else eager
     try:
-        judge(eager, wrong, exact, FULL)
+        judge(parts(eager), parts(compiled), parts(exact), rule)
     except Failed:
-        refused += 1
-print(refused, "wrong results refused")
+        return False
+    return True
+
+
+for scale in (1e-30, 1e-6, 1, 1e6, 1e30):
+    for gradient in (False, True)[: 1 + (scale > 1e-9)]:
+        assert passes(x * scale, x * scale * (1 + 1e-6), gradient=gradient), scale
+        for wrong in (x * scale * 1.01, x.flip(0) * scale, x * 0):
+            assert not passes(x * scale, wrong, gradient=gradient), scale
+
+for mask in (-torch.inf, torch.inf, -1e4, -1e9, torch.finfo().min):
+    masked = x.masked_fill(x < 0, mask)
+    assert passes(masked, masked.clone()), mask
+    assert not passes(masked, (x * 1.01).masked_fill(x < 0, mask)), mask
+    assert not passes(masked, x.masked_fill(x < 0, -mask)), mask
+    assert not passes(masked, x), mask
+    assert not passes(x, masked), mask
+assert not passes(x, with_one(x, torch.nan))
+assert not passes(with_one(x, torch.nan), with_one(x, torch.nan))
+
+# One wrong value, which an average over a million in half precision would hide.
+assert not passes(wide.bfloat16(), with_one(wide, 3.0).bfloat16(), wide, HALF)
+# A gradient that is zero in theory holds noise, of any size.
+assert passes(x * 1e-9, x.flip(0) * 1e-7, x.double() * 1e-17, gradient=True)
+
+assert not passes(torch.tensor([2**60]), torch.tensor([2**60 + 1]))
+assert not passes(torch.complex(x, x), torch.complex(x, -x))
+assert not passes((x, 3), (x, 4))
+assert not passes((x, "a"), (x, "b"))
+assert not passes((x, None), (x, x))
+assert not passes((x, x), (x,))
+assert not passes(x, x.double())
+
+for holder in (
+    *(Data, Slotted, Annotated, Circular, torch.Tensor.to_sparse, torch.Tensor.numpy),
+    lambda t: {"a": [Data(t)]},
+    lambda t: Pair(x, t),
+    lambda t: collections.deque([t]),
+    lambda t: {t},
+    lambda t: torch.nested.nested_tensor([t, t[:5]]),
+    lambda t: torch.distributions.Normal(t, 1.0),
+    lambda t: float(t[0]),
+    lambda t: numpy.float32(t[0]),
+):
+    assert passes((x, holder(x)), (x, holder(x.clone()))), holder
+    assert not passes((x, holder(x)), (x, holder(x + 1))), holder
+for unreadable in (lambda: x, (each for each in [x])):
+    assert not passes((x, unreadable), (x, unreadable))
+print("each was judged rightly")

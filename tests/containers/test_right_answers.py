@@ -1,0 +1,138 @@
+"""What keeps wrong results out of an image, and out of its certificate."""
+
+import json
+
+import pytest
+from support import ROOT, torchkiln
+
+from torchkiln.engines import Bind
+from torchkiln_core import layout
+from torchkiln_core.miscompiles.known import MISCOMPILES
+
+SCRIPTS = [Bind(ROOT / "tests/containers/scripts", "/s")]
+CORE = "/opt/python/lib/python3.12/site-packages/torchkiln_core"
+# Inductor's own switch for testing: its ReLU then adds one.
+BREAK_RELU = "torch._inductor.config.cpp.inject_relu_bug_TESTING_ONLY"
+
+
+def test_the_accuracy_rule_judges_each_part_on_its_own_scale(shell):
+    assert shell("python /s/judge.py", binds=SCRIPTS).stdout == "each was judged rightly\n"
+
+
+def test_own_workloads_that_are_wrong_fail_and_one_with_infinities_passes(certify, image):
+    files = sorted((ROOT / "tests/containers/workloads").glob("*.py"))
+    _, checks = certify("cu130", *(f"--workload={file}" for file in files), only=["gpu"])
+    assert checks["own-masked-and-right"]["status"] == "passed"
+    assert checks["own-tiny-and-wrong"]["detail"].startswith("output 0 is wrong")
+    assert checks["own-wrong-inside-an-object"]["detail"].startswith("output 1.scores is wrong")
+
+
+def test_the_table_of_faulty_ptxas_releases_agrees_with_their_machine_code(shell):
+    rows = json.loads(shell("python /s/negations.py", binds=SCRIPTS).stdout)
+    assert [row for row in rows if row[2] != row[3]] == []
+    lost = {(path, gpu): is_lost for path, gpu, is_lost, _ in rows}
+    assert (lost["/usr/local/cuda/bin/ptxas", 90], lost[layout.ADDED_PTXAS, 90]) == (True, False)
+
+
+def test_a_cached_graph_serves_only_jobs_with_its_threads_and_ptxas(shell):
+    script = """
+        export TORCHINDUCTOR_CACHE_DIR=/tmp/mine
+        OMP_NUM_THREADS=1 python /s/cached_graph.py
+        python /s/cached_graph.py 2
+        python /s/cached_graph.py 1
+        TRITON_PTXAS_PATH=/usr/local/cuda/bin/ptxas python /s/cached_graph.py 1
+    """
+    assert shell(script, binds=SCRIPTS).stdout.splitlines() == [
+        "compiled serial",
+        "compiled parallel",
+        "cached serial",
+        "compiled serial",
+    ]
+
+
+def test_a_miscompile_of_our_own_making_fails_and_upstreams_are_disclosed(no_gpu, derive, certify):
+    """To be quick, this image knows two. Its repairs break one, and upstream breaks the other."""
+    ours = (
+        "from ..declare import *\\n@miscompile('a test', CPU, 'a test')\\ndef relu(device):\\n"
+        "    import os, torch, torch._inductor.config\\n"
+        f"    {BREAK_RELU} = None if os.getenv('TORCHKILN') == 'off' else 'accuracy'\\n"
+        "    return compiled_and_eager(torch.relu, torch.randn(64))\\n"
+    )
+    keep = "MISCOMPILES = {n: MISCOMPILES[n] for n in ('relu', 'cumsum-ignores-dtype')}"
+    image = derive(
+        f'RUN cd {CORE}/miscompiles/known && printf "{ours}" > ours.py'
+        f' && echo "{keep}" >> __init__.py && torchkiln seal'
+    )
+    certificate, checks = certify(image, only=["miscompiles"])
+    assert not certificate["passed"]
+    assert "not with it on: relu on cpu" in checks["miscompiles"]["detail"]
+    assert "cumsum" not in checks["miscompiles"]["detail"]
+    assert [each["status"] for each in certificate["miscompiles"]] == ["present", "present"]
+
+
+@pytest.mark.parametrize("check", ["miscompiles", "operators"])
+def test_with_compilation_off_a_survey_fails(shell, check):
+    done = shell(f"TORCHDYNAMO_DISABLE=1 torchkiln bench --only {check}", status=1)
+    assert "nothing was compiled" in done.stdout
+
+
+def test_an_operator_is_compared_in_each_type_and_a_wrong_one_is_noticed(shell):
+    code = f"""
+import json, torch
+from torchkiln_core.operators.compare import compare
+print(json.dumps(compare("nn.functional.relu", "cpu")))
+{BREAK_RELU} = "accuracy"
+print(json.dumps(compare("nn.functional.relu", "cpu")))
+"""
+    right, wrong = map(json.loads, shell(f"python -c '{code}'").stdout.splitlines())
+    assert right == {
+        "float32": ["right", "with gradients"],
+        "bfloat16": ["right", ""],
+        "int32": ["right", ""],
+    }
+    assert {status for status, _ in wrong.values()} == {"wrong"}
+
+
+@pytest.mark.full
+def test_both_surveys_pass_and_list_every_miscompile(certify, image):
+    certificate, checks = certify("cu130", only=["miscompiles", "operators"])
+    assert certificate["passed"]
+    assert [each["id"] for each in certificate["miscompiles"]] == list(MISCOMPILES)
+    assert checks["operators"]["figures"]["operators"] >= 20
+
+
+def test_on_a_gpu_the_integer_maximum_is_right(gpu, certify, image):
+    certificate, _ = certify("cu130", only=["miscompiles"])
+    statuses = {each["id"]: each["status"] for each in certificate["miscompiles"]}
+    assert statuses["integer-max"] in ("avoided", "absent")
+
+
+@pytest.mark.full
+def test_the_doctor_tries_the_miscompiles_from_one_file(shell, tmp_path):
+    assert torchkiln("zipapp", "--out", tmp_path / "k.pyz").returncode == 0
+    line = "TORCHKILN=off python /k.pyz doctor --miscompiles --no-compile --json"
+    report = json.loads(shell(line, binds=[Bind(tmp_path / "k.pyz", "/k.pyz")]).stdout)
+    statuses = {each["id"]: each["status"] for each in report["miscompiles"]}
+    assert (statuses["cumsum-ignores-dtype"], statuses["repeated-index-update"]) == (
+        "present",
+        "absent",
+    )
+    assert [(each["id"], each["severity"]) for each in report["findings"]] == [
+        ("known-miscompile", "warning")
+    ]
+
+
+def test_links_to_a_mounted_driver_leave_the_digest_and_an_added_library_does_not(shell, tmp_path):
+    (tmp_path / "driver").write_text("not really one")
+    folder = "/usr/local/nvidia/lib64"
+    script = f"""
+        ln -s libcuda.so.580.1 {folder}/libcuda.so.1 && ln -s libcuda.so.1 {folder}/libcuda.so
+        mkdir -p /etc/nvidia/nvidia-application-profiles-rc.d
+        echo {{}} > /etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf
+        torchkiln verify
+        cp {folder}/libcuda.so.1 {folder}/libnvidia-ml.so.1
+        torchkiln verify
+    """
+    done = shell(script, binds=[Bind(tmp_path / "driver", f"{folder}/libcuda.so.580.1")], status=1)
+    assert "files match the manifest" in done.stdout
+    assert f"a derived image; added: {folder}/libnvidia-ml.so.1\n" in done.stdout

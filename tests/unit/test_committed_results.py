@@ -1,0 +1,62 @@
+"""What the files in certificates/ must show."""
+
+import json
+
+import pytest
+from support import ROOT, assert_kernels_are_right, checks_of
+
+from torchkiln import certificates, paths
+from torchkiln.build.lockfile import recipe_digest
+from torchkiln.certified import objection
+from torchkiln.matrix import load_matrix
+from torchkiln_core import compat, ptxas
+from torchkiln_core.compat import release
+from torchkiln_core.miscompiles.known import MISCOMPILES
+from torchkiln_core.scenarios.catalog import SCENARIOS
+
+MATRIX = load_matrix(paths.MATRIX)
+FOUND = certificates.beside(MATRIX)
+
+
+def miscompiles_of(name):
+    return {each["id"]: each for each in FOUND[name]["miscompiles"]}
+
+
+def test_cu130_is_right_on_the_gpu_where_the_stock_wheels_are_wrong():
+    checks, known = checks_of(FOUND["cu130"]), miscompiles_of("cu130")
+    assert known["integer-max"]["status"] == known["modulated-norm-gradient"]["status"] == "avoided"
+    assert known["integer-max-nvcc"]["status"] == "present"
+    assert checks["operators"]["figures"]["operators"] >= 600
+    assert checks["operators"]["figures"]["wrong_upstream"] == {}
+    assert "DeepSpeed trained a compiled model on cuda" in checks["deepspeed-cache"]["detail"]
+
+
+def test_every_miscompile_has_been_seen_to_go_wrong():
+    listed = (each for name in MATRIX.variants for each in miscompiles_of(name).values())
+    seen = {each["id"] for each in listed if each["status"] in ("present", "avoided")}
+    assert seen == set(MISCOMPILES)
+
+
+def test_each_of_cu130s_controls_failed_for_its_own_reason():
+    controls = certificates.read(ROOT / "certificates/cu130/controls")
+    assert certificates.is_about(controls, MATRIX.variant("cu130"))
+    assert {checks_of(controls)[f"control:{name}"]["status"] for name in SCENARIOS} == {"passed"}
+
+
+@pytest.mark.parametrize("name", MATRIX.variants)
+def test_each_certificate_is_whole_and_its_ptxas_is_the_one_that_pick_expects(name):
+    assert objection(FOUND[name], allow_no_gpu=True) is None
+    stack = MATRIX.variant(name).stack
+    cuda, triton = release(stack.cuda), release(stack.triton)
+    used = checks_of(FOUND[name])["triton-cubins"]["figures"]["ptxas"]
+    expected = {f"sm_{g}": ptxas.choose(stack.assemblers, [g], None, triton) for g in stack.gpus}
+    assert {g: release(v) for g, v in used.items()} == {g: p.version for g, p in expected.items()}
+    faulty = compat.faulty_on(stack.assemblers, stack.gpus, cuda, triton)
+    assert miscompiles_of(name)["integer-max"].get("affects", []) == faulty
+
+
+@pytest.mark.parametrize("name", MATRIX.variants)
+def test_each_variants_kernels_ran_on_a_gpu(name):
+    results = json.loads((ROOT / "certificates" / name / "kernels.json").read_text())
+    assert results["recipe"] == recipe_digest(MATRIX.variant(name))
+    assert_kernels_are_right(results, MATRIX.variant(name))
