@@ -1,9 +1,13 @@
-"""The suite's steady steps with the image's ptxas, against Triton's own. Run it in the image.
+"""The suite's steady steps with the ptxas that a job gets, against the toolkit's.
 
-Each workload is compiled twice, in two processes that differ in that alone. They then take turns
-on one CPU core, so that a drifting clock or a slower core hits both alike.
+Run it in the image, on a GPU: python ptxas.py [--pairs N] [WORKLOAD...]
+
+Each workload is compiled in a pair of processes that differ in that alone. They then take turns on
+one CPU core, so that a drifting clock or a slower core hits both alike. A step that waits for Python
+differs by a few percent from process to process: more pairs even that out.
 """
 
+import argparse
 import json
 import multiprocessing
 import os
@@ -13,11 +17,12 @@ from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from typing import Any
 
-from torchkiln_core import stack
+from torchkiln_core import layout, ptxas, stack
 from torchkiln_core.bench.workloads import WORKLOADS
 
 ROUNDS, STEPS = 60, 3
-Sides = dict[str, Connection]
+SIDES = ("toolkit", "ours")
+Processes = list[tuple[str, Connection]]  # each with its side
 
 
 def serve(name: str, variables: Mapping[str, str], cache: str, pipe: Connection) -> None:
@@ -36,45 +41,49 @@ def serve(name: str, variables: Mapping[str, str], cache: str, pipe: Connection)
 
 
 def start(name: str, side: str, scratch: str) -> Connection:
-    own = {each.default_for: each.path for each in stack.load().assemblers if each.default_for}
+    toolkits = dict.fromkeys(ptxas.variables(stack.load().triton), f"{layout.CUDA_HOME}/bin/ptxas")
     ours, theirs = multiprocessing.Pipe()
-    arguments = name, own if side == "stock" else {}, f"{scratch}/{name}-{side}", theirs
+    arguments = name, toolkits if side == "toolkit" else {}, tempfile.mkdtemp(dir=scratch), theirs
     multiprocessing.Process(target=serve, args=arguments, daemon=True).start()
     theirs.close()
+    if WORKLOADS[name].alone:  # it times its candidates as it compiles
+        ours.poll(None)
     return ours
 
 
-def compare(sides: Sides, versions: Mapping[str, str]) -> dict[str, Any]:
-    times: dict[str, list[float]] = {side: [] for side in sides}
+def compare(processes: Processes) -> dict[str, Any]:
+    times: dict[Connection, list[float]] = {pipe: [] for _, pipe in processes}
     for _ in range(ROUNDS):
-        for side, pipe in sides.items():
+        for pipe, samples in times.items():
             pipe.send(True)
-            times[side].append(pipe.recv())
-    for pipe in sides.values():
+            samples.append(pipe.recv())
+    medians: dict[str, list[float]] = {side: [] for side in SIDES}
+    for side, pipe in processes:
         pipe.send(False)
-    medians = {side: round(statistics.median(each), 4) for side, each in times.items()}
-    return {"ptxas": versions, "ms": medians, "ratio": medians["ours"] / medians["stock"]}
+        medians[side].append(round(statistics.median(times[pipe]), 4))
+    ratio = statistics.median(medians["ours"]) / statistics.median(medians["toolkit"])
+    return {"ms": medians, "ratio": round(ratio, 4)}
 
 
 def main() -> None:
-    # These three launch no Triton kernel of their own, or need torchrun.
-    chosen = [w for w in WORKLOADS.values() if w.id not in ("cpu-graph", "cuda-extension", "ddp")]
-    groups = [[w for w in chosen if not w.alone], *([w] for w in chosen if w.alone)]
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--pairs", type=int, default=1)
+    # The others launch no Triton kernel, or need torchrun.
+    usual = [name for name in WORKLOADS if name not in ("cpu-graph", "cuda-extension", "ddp")]
+    parser.add_argument("names", nargs="*", default=usual)
+    args = parser.parse_args()
+    alone = [[name] for name in args.names if WORKLOADS[name].alone]
     results: dict[str, dict[str, Any]] = {}
+    versions: dict[str, str] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for group in groups:
-            pipes: dict[str, Sides] = {w.id: {} for w in group}
-            for workload in group:
-                for side in ("stock", "ours"):
-                    pipes[workload.id][side] = start(workload.id, side, scratch)
-                    if workload.alone:  # it times its candidates as it compiles
-                        pipes[workload.id][side].poll(None)
-            versions = {n: {s: p.recv() for s, p in sides.items()} for n, sides in pipes.items()}
-            results |= {name: compare(sides, versions[name]) for name, sides in pipes.items()}
+        for group in ([name for name in args.names if [name] not in alone], *alone):
+            started = {n: [(s, start(n, s, scratch)) for s in SIDES * args.pairs] for n in group}
+            versions |= {side: pipe.recv() for each in started.values() for side, pipe in each}
+            results |= {name: compare(processes) for name, processes in started.items()}
         for child in multiprocessing.active_children():
             child.join()
     mean = statistics.geometric_mean(each["ratio"] for each in results.values())
-    print(json.dumps({"workloads": results, "geometric_mean": mean}, indent=1))
+    print(json.dumps({"ptxas": versions, "workloads": results, "geometric_mean": mean}, indent=1))
 
 
 if __name__ == "__main__":

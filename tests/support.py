@@ -81,8 +81,8 @@ def assert_kernels_are_right(results, variant):
         wrong = {kernel for kernel, count in build["wrong"].items() if count}
         assert {"matmul", "attention", "reduction"} <= build["wrong"].keys() - wrong
         assert any(kernel.startswith("max_") for kernel in wrong) == is_faulty(build["ptxas"])
-        assert all(stock[kernel] for kernel in wrong), "it is right with the stock wheels"
-        if name != "stock":
+        if name.startswith("driver-"):
+            assert all(stock[kernel] for kernel in wrong), "it is right with the stock wheels"
             driver = compat.cuda_of_driver(int(name.removeprefix("driver-")))
             triton = release(variant.stack.triton)
             chosen = ptxas.choose(variant.stack.assemblers, [gpu], driver, triton)

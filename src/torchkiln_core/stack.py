@@ -62,9 +62,7 @@ def survey(package: str) -> tuple[str, float]:
 
 
 def _assemblers(site: str, triton: ptxas.Version) -> list[ptxas.Ptxas]:
-    # Triton's second one is called ptxas-blackwell. Inductor prefers one that torch's wheel holds.
-    own = sorted(glob.glob(f"{site}/triton/**/ptxas*", recursive=True))
-    own[:1] = glob.glob(f"{site}/torch/bin/ptxas") or own[:1]
+    own = sorted(glob.glob(f"{site}/triton/**/ptxas*", recursive=True))  # then ptxas-blackwell
     variables = dict(zip(own, ptxas.variables(triton)))
     found = map(ptxas.examine, [f"{layout.CUDA_HOME}/bin/ptxas", *own, layout.ADDED_PTXAS])
     return [each._replace(default_for=variables.get(each.path)) for each in found if each]

@@ -154,7 +154,7 @@ def _run_checks(
         checks += progress.run({task.id: partial(task.run, floor) for task in wave}, len(wave))
     # Side by side if there is room, so that neither waits idly for its slowest trial.
     workers = min(slots, int(gpu_gb / PROCESS_GPU_GB)) if gpu_gb else slots
-    shares = {miscompiles.ID: max(2, workers // 4), operators.ID: workers}
+    shares = {miscompiles.ID: max(2, workers * 3 // 8), operators.ID: workers}
     room = min(memory_gb / PROCESS_GB, gpu_gb / PROCESS_GPU_GB or math.inf)
     jobs = {
         name: partial(_timed, name, True, partial(survey, run, max(1, shares[name])))

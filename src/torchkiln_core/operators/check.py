@@ -11,7 +11,7 @@ from ..bench.declare import Failed
 from ..bench.run import Run
 from ..bench.trials import NOT_RUN, RIGHT, WRONG, Outcome
 from ..certificate import Check
-from . import exceptions
+from .exceptions import INCOMPARABLE, RAISING
 
 ID = "operators"
 # Without a GPU: these, which nearly every model uses, and a seeded sample of the others.
@@ -25,32 +25,30 @@ Outcomes = Mapping[str, Mapping[str, Outcome]]  # by operator, and then by type
 
 
 def sample(names: Sequence[str]) -> list[str]:
-    others = [name for name in names if name not in EVERYDAY and not exceptions.reason(name, "")]
+    others = [name for name in names if name not in EVERYDAY and name not in INCOMPARABLE]
     return [*(name for name in EVERYDAY if name in names), *random.Random(0).sample(others, SAMPLE)]
 
 
+def _declared_reason(name: str, outcome: Outcome) -> str | None:
+    return INCOMPARABLE.get(name) or (RAISING.get(name) if outcome.status == NOT_RUN else None)
+
+
+def _each(outcomes: Outcomes) -> list[tuple[str, str, Outcome]]:
+    return [(name, *each) for name, by_type in outcomes.items() for each in by_type.items()]
+
+
 def _unexplained(outcomes: Outcomes) -> list[tuple[str, str, Outcome]]:
-    return [
-        (name, dtype, outcome)
-        for name, by_type in outcomes.items()
-        for dtype, outcome in by_type.items()
-        if outcome.status != RIGHT and not exceptions.reason(name, dtype)
-    ]
+    others = (each for each in _each(outcomes) if each[2].status != RIGHT)
+    return [(name, dtype, each) for name, dtype, each in others if not _declared_reason(name, each)]
 
 
 def conclude(ours: Outcomes, stock: Outcomes, device: str) -> Check:
     """`stock` has the outcomes with TORCHKILN=off, for each operator that is not explained."""
-    right = [
-        (name, dtype, outcome)
-        for name, by_type in ours.items()
-        for dtype, outcome in by_type.items()
-        if outcome.status == RIGHT and not exceptions.reason(name, dtype)
-    ]
+    right = [row for row in _each(ours) if row[2].status == RIGHT and row[0] not in INCOMPARABLE]
     reasons = {
         f"{name} {dtype}": why
-        for name, by_type in ours.items()
-        for dtype in by_type
-        if (why := exceptions.reason(name, dtype))
+        for name, dtype, outcome in _each(ours)
+        if (why := _declared_reason(name, outcome))
     }
     our_faults, wrong_upstream = {}, {}
     for name, dtype, outcome in _unexplained(ours):
@@ -110,6 +108,7 @@ def check(run: Run, workers: int) -> Check:
         }
 
     names = run.call(ID, "names", "..operators.compare:names", {"device": device})
-    ours = compare(names if device == "cuda" else sample(names), stock=False)
+    # Backwards, so that the slow `special` functions do not keep one process busy after the rest.
+    ours = compare(names[::-1] if device == "cuda" else sample(names), stock=False)
     again = sorted({name for name, _, _ in _unexplained(ours)})
     return conclude(ours, compare(again, stock=True), device)

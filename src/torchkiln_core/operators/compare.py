@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import importlib.util
 import itertools
 import sys
@@ -30,8 +31,10 @@ RULES = {
     "int32": replace(accuracy.FULL, shared_nan=True),  # some operators return floats
 }
 _SAMPLES_SEEN, _MOST_VALUES = 12, 20_000
-# Random operators then draw eager's numbers, and no time goes into choosing among launch shapes.
-_SETTINGS = {"fallback_random": True, "triton.autotune_pointwise": False}
+# Random operators then draw eager's numbers. No time goes into choosing among launch shapes, or
+# into storing graphs that will never be loaded.
+_SETTINGS = {"fallback_random": True, "triton.autotune_pointwise": False, "fx_graph_cache": False}
+Parts = dict[str, Any]  # as results.read gives them
 
 
 class Sample(NamedTuple):
@@ -49,6 +52,7 @@ def _op_db() -> dict[str, Any]:
     from torch.testing._internal.common_methods_invocations import op_db
 
     warnings.simplefilter("ignore")
+    gc.freeze()  # the collector would search its many objects again and again
     return {".".join(filter(None, [op.name, op.variant_test_name])): op for op in op_db}
 
 
@@ -91,7 +95,7 @@ def _copied(sample: Sample, exact: bool) -> Sample:
     return Sample(*tree_map_only(torch.Tensor, copy, tuple(sample)))
 
 
-def _with_gradients(output: Any, sample: Sample) -> dict[str, Any]:
+def _with_gradients(output: Any, sample: Sample) -> Parts:
     inputs = [tensor for tensor in _tensors(list(sample)) if tensor.requires_grad]
     outputs = [tensor for tensor in _tensors(output) if tensor.requires_grad]
     if not (inputs and outputs):
@@ -106,7 +110,7 @@ def _with_gradients(output: Any, sample: Sample) -> dict[str, Any]:
     return results.read(output, {f"input {number}": each for number, each in enumerate(filled)})
 
 
-def _run(function: Any, samples: Sequence[Sample], exact: bool = False) -> list[dict[str, Any]]:
+def _run(function: Any, samples: Sequence[Sample], exact: bool = False) -> list[Parts]:
     copies = [_copied(sample, exact) for sample in samples]
     torch.manual_seed(0)
     outputs = function([tuple(each) for each in copies])
@@ -121,6 +125,15 @@ def _without_seeding(op: Any) -> Any:
     return op.get_op()
 
 
+def _judged(dtype: str, eager: Parts, compiled: Parts, exact: Parts) -> Outcome:
+    try:
+        accuracy.judge(eager, compiled, exact, RULES[dtype])
+    except Failed as failure:
+        return Outcome(WRONG, str(failure))
+    has_gradients = any(name.startswith(results.GRADIENT) for name in eager)
+    return Outcome(RIGHT, "with gradients" * has_gradients)
+
+
 def _together(op: Any, samples: Mapping[str, Sample]) -> dict[str, Outcome]:
     """One graph for all the types, since each graph costs more than its kernels do."""
     operator, listed = _without_seeding(op), list(samples.values())
@@ -128,24 +141,18 @@ def _together(op: Any, samples: Mapping[str, Sample]) -> dict[str, Outcome]:
     def apply(calls: Sequence[Any]) -> list[Any]:
         return [operator(*arguments, **keywords) for arguments, keywords in calls]
 
-    eager = exact = _run(apply, listed)
-    with contextlib.suppress(RuntimeError):  # it does not take float64
-        exact = _run(apply, listed, exact=True)
+    eager = _run(apply, listed)
     torch._dynamo.reset()
     counters.clear()
     with torch._inductor.config.patch(_SETTINGS):
         compiled = _run(torch.compile(apply, dynamic=False, fullgraph=True), listed)
     if not counters["stats"]["calls_captured"]:
         return dict.fromkeys(samples, Outcome(NOT_RUN, "Dynamo answers it without a graph"))
-    outcomes = {}
-    for name, *three in zip(samples, eager, compiled, exact):
-        has_gradients = any(part.startswith(results.GRADIENT) for part in three[0])
-        try:
-            accuracy.judge(three[0], three[1], three[2], RULES[name])
-            outcomes[name] = Outcome(RIGHT, "with gradients" * has_gradients)
-        except Failed as failure:
-            outcomes[name] = Outcome(WRONG, str(failure))
-    return outcomes
+    outcomes = list(map(_judged, samples, eager, compiled, eager))
+    if any(each.status == WRONG for each in outcomes):  # or eager is the less exact of the two
+        with contextlib.suppress(RuntimeError):  # it does not take float64
+            outcomes = list(map(_judged, samples, eager, compiled, _run(apply, listed, exact=True)))
+    return dict(zip(samples, outcomes))
 
 
 def compare(name: str, device: str) -> dict[str, Outcome]:

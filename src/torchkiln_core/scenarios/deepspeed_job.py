@@ -7,6 +7,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from .. import layout
@@ -21,6 +22,11 @@ def _has(*packages: str) -> bool:
 
 def is_available() -> bool:
     return _has("deepspeed") or os.path.isdir(layout.DEEPSPEED)
+
+
+def _builds_an_op(device: str, env: Mapping[str, str]) -> bool:
+    """That takes a minute, and shows something only of a DeepSpeed that jobs will use."""
+    return device == "cuda" and env.get("PYTHONPATH") != layout.DEEPSPEED
 
 
 def launch(device: str) -> str:
@@ -39,7 +45,7 @@ def launch(device: str) -> str:
     done = subprocess.run([sys.executable, "-m", *command, __name__], env=env, stdout=sys.stderr)
     if done.returncode:
         sys.exit(done.returncode)  # it has said why
-    op = ", with FusedAdam built by nvcc" if device == "cuda" else ""
+    op = ", with FusedAdam built by nvcc" if _builds_an_op(device, env) else ""
     return f"{who}DeepSpeed trained a compiled model on {device}{op}"
 
 
@@ -65,7 +71,7 @@ def train() -> None:
     torch.manual_seed(0)
     model = mlp(64, layers=1).to(device)
     model.forward = torch.compile(model.forward, fullgraph=True)
-    kind = adam.FusedAdam if device == "cuda" else torch.optim.Adam
+    kind = adam.FusedAdam if _builds_an_op(device, os.environ) else torch.optim.Adam
     engine = _engine(model, kind(model.parameters(), lr=1e-2))
     inputs = torch.randn(_BATCH, 64, device=device)
     losses = []

@@ -1,7 +1,7 @@
 """Usage: build.py FOLDER GPU. Runs in an image, and needs no GPU.
 
-Builds the kernels with the ptxas that a job would get under each driver, and with the one that the
-stock wheels use; and a CUDA program with nvcc. launch.py runs what this writes.
+Builds the kernels with the ptxas that a job would get under each driver, with Triton's own and
+with the toolkit's; and a CUDA program with nvcc. launch.py runs what this writes.
 """
 
 import json
@@ -48,6 +48,9 @@ def build_all(folder, gpu):
         if ptxas.choose(ours.assemblers, [gpu], (major, 0), ours.triton):
             driver = f"driver-{compat.minimum_driver((major, 0))}"
             settings[driver] = cubins.settings_for(gpu, (major, 0))
+    # As a control: where the toolkit's has the fault, these kernels must show it.
+    if not ptxas.objection(ours.assemblers[0], gpu, None, ours.triton):
+        settings["toolkit"] = dict.fromkeys(ptxas.variables(ours.triton), ours.assemblers[0].path)
     builds = {}
     for name, variables in settings.items():
         (folder / name).mkdir()

@@ -28,7 +28,8 @@ def max_by_where(x, y, z, out, N: tl.constexpr):
 @triton.jit
 def negative_quotient(x, y, z, out, N: tl.constexpr):
     i = tl.arange(0, N)
-    tl.store(out + i, tl.load(x + 32 + (i - N // 2) // 32))
+    aligned = tl.multiple_of(out + i, 16)  # as a launch would tell Triton
+    tl.store(aligned, tl.load(x + 32 + (i - N // 2) // 32))
 
 
 @triton.jit
