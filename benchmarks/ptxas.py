@@ -3,8 +3,8 @@
 Run it in the image, on a GPU: python ptxas.py [--pairs N] [WORKLOAD...]
 
 Each workload is compiled in a pair of processes that differ in that alone. They then take turns on
-one CPU core, so that a drifting clock or a slower core hits both alike. A step that waits for Python
-differs by a few percent from process to process: more pairs even that out.
+one CPU core, so that a drifting clock or a slower core hits both alike. A step that waits for
+Python differs by a few percent from process to process: more pairs even that out.
 """
 
 import argparse

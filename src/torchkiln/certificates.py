@@ -13,7 +13,15 @@ from jsonschema.exceptions import best_match
 from torchkiln import paths
 from torchkiln.build.lockfile import recipe_digest
 from torchkiln.matrix import Matrix, Variant
-from torchkiln_core.certificate import FILE, PREVIOUS_FILE, QUICK_FILE, SCHEMA, Check, Report
+from torchkiln_core.certificate import (
+    FAILED_FILE,
+    FILE,
+    PREVIOUS_FILE,
+    QUICK_FILE,
+    SCHEMA,
+    Check,
+    Report,
+)
 from torchkiln_core.driver import numbers
 from torchkiln_core.errors import KilnError
 
@@ -62,7 +70,8 @@ def created(certificate: Certificate) -> datetime:
 
 
 def files_in(folder: Path) -> list[Path]:
-    return [path for name in (FILE, PREVIOUS_FILE, QUICK_FILE) if (path := folder / name).is_file()]
+    names = FILE, PREVIOUS_FILE, QUICK_FILE, FAILED_FILE
+    return [path for name in names if (path := folder / name).is_file()]
 
 
 def nearby(*folders: Path) -> list[Certificate]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import __version__
 from .errors import say
@@ -18,6 +18,7 @@ SCHEMA = 1
 FILE = "certificate.json"
 QUICK_FILE = "certificate-quick.json"  # a run of fewer checks, beside a full one
 PREVIOUS_FILE = "certificate-previous.json"  # a full one that a weaker full one has replaced
+FAILED_FILE = "certificate-failed.json"  # a failure that no later run has outweighed
 
 
 @dataclass(frozen=True)
@@ -169,30 +170,44 @@ def render(certificate: Mapping[str, Any]) -> str:
     return "\n".join([*head, "", render_checks(report)])
 
 
-def _strength(certificate: Mapping[str, Any]) -> tuple[bool, bool, bool]:
-    return certificate["scope"] == "full", certificate["level"] == "gpu", certificate["passed"]
+class _Strength(NamedTuple):
+    """How much a certificate shows. These sort from the least to the most."""
+
+    full: bool
+    passed: bool
+    gpu: bool
 
 
-def _place(certificate: Mapping[str, Any], folder: Path) -> Path:
-    """A run that shows less than the certificate in `folder` must not destroy it."""
-    path = folder / FILE
+def _strength(certificate: Mapping[str, Any]) -> _Strength:
+    is_full, is_gpu = certificate["scope"] == "full", certificate["level"] == "gpu"
+    return _Strength(is_full, bool(certificate["passed"]), is_gpu)
+
+
+def _strength_of_file(path: Path) -> _Strength | None:
     try:
-        text = path.read_text(encoding="utf-8") if path.is_file() else ""
-        old = _strength(json.loads(text))
-    except (OSError, ValueError, KeyError, TypeError):  # none, or no certificate
-        return path
-    if old[0] and certificate["scope"] != "full":
+        return _strength(json.loads(path.read_bytes())) if path.is_file() else None
+    except (OSError, ValueError, KeyError, TypeError):  # it is no certificate
+        return None
+
+
+def _make_room(new: _Strength, folder: Path) -> Path:
+    """Where to write. A run that shows less destroys neither a full certificate nor a failure."""
+    path = folder / FILE
+    if (old := _strength_of_file(path)) and old.full and not new.full:
         say(f"{path} is of a full run, and stays as it is")
-        return folder / QUICK_FILE
-    if old[0] and old[2] and _strength(certificate) < old:
-        write_atomically(folder / PREVIOUS_FILE, text)
+        path = folder / QUICK_FILE
+        old = _strength_of_file(path)
+    if old and not old.passed and not all(new):
+        write_atomically(folder / FAILED_FILE, path.read_text(encoding="utf-8"))
+    elif old and old.full and new < old >= (_strength_of_file(folder / PREVIOUS_FILE) or old):
+        write_atomically(folder / PREVIOUS_FILE, path.read_text(encoding="utf-8"))
         say(f"the certificate that was there showed more, and is now {folder / PREVIOUS_FILE}")
     return path
 
 
 def issue(certificate: Mapping[str, Any], folder: Path) -> bool:
     """Write it, print its table, and return whether it passed."""
-    path = _place(certificate, folder)
+    path = _make_room(_strength(certificate), folder)
     write_atomically(path, json.dumps(certificate, indent=1) + "\n")
     print(render(certificate))
     say(f"wrote {path}")

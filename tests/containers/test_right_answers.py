@@ -94,6 +94,17 @@ print(json.dumps(compare("nn.functional.relu", "cpu")))
 
 
 @pytest.mark.full
+def test_a_random_operator_counts_only_if_it_draws_eagers_numbers(shell):
+    code = """
+from torchkiln_core.operators import compare
+print(compare.compare("randn_like", "cpu")["float32"].status)
+compare._SETTINGS["fallback_random"] = False
+print(compare.compare("randn_like", "cpu")["float32"].status)
+"""
+    assert shell(f"python -c '{code}'").stdout.split() == ["right", "random"]
+
+
+@pytest.mark.full
 def test_both_surveys_pass_and_list_every_miscompile(certify, image):
     certificate, checks = certify("cu130", only=["miscompiles", "operators"])
     assert certificate["passed"]

@@ -2,9 +2,11 @@
 
 import json
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, certificate_like, checks_of, torchkiln
 
@@ -123,3 +125,25 @@ def test_a_run_replaces_one_of_its_own_kind(tmp_path):
     for scope in ("quick", "quick", "full", "full"):
         issue(certificate_like(scope=scope), tmp_path)
         assert [path.name for path in tmp_path.iterdir()] == ["certificate.json"]
+
+
+RUNS = st.fixed_dictionaries(
+    {
+        "scope": st.sampled_from(["quick", "full"]),
+        "level": st.sampled_from(["gpu", "no-gpu"]),
+        "failed": st.sampled_from([None, "ddp"]),
+    }
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(RUNS, max_size=4))
+def test_a_folder_certifies_just_while_no_run_has_failed_since_a_full_one_on_a_gpu(later):
+    best, expected = {"scope": "full", "level": "gpu", "failed": None}, False
+    with tempfile.TemporaryDirectory() as name:
+        for year, run in enumerate([best, *later], 2001):
+            issue(certificate_like(created=f"{year}-01-01T00:00:00Z", **run), Path(name))
+            expected = run == best or (expected and not run["failed"])
+        found = [json.loads(path.read_text()) for path in certificates.files_in(Path(name))]
+    assert any(objection(each, found) is None for each in found) == expected
+    assert any(objection(each) is None for each in found)

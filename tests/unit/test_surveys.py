@@ -44,6 +44,17 @@ def test_a_survey_in_which_nothing_ran_fails():
     assert miscompiles.conclude(broken, broken, {}).status == "failed"
 
 
+def test_the_cpu_does_not_hide_that_nothing_ran_on_the_gpu():
+    broken = {name: each | {"cuda": Outcome(NOT_RUN, "why")} for name, each in tried().items()}
+    assert "on cuda, most" in miscompiles.conclude(broken, broken, {}).detail
+
+
+@pytest.mark.parametrize(("raising", "verdict"), [(90, "passed"), (91, "failed")])
+def test_of_a_whole_op_db_600_must_be_compared(raising, verdict):
+    outcomes = compared(raising, NOT_RUN, list(map(str, range(690))))
+    assert operators.conclude(outcomes, outcomes, "cuda").status == verdict
+
+
 def test_each_miscompile_has_a_report_and_each_avoidance_a_miscompile():
     assert len({each.upstream for each in MISCOMPILES.values()}) >= 20
     for each in MISCOMPILES.values():

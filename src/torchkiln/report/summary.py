@@ -64,12 +64,13 @@ def _names(paths: Sequence[Path], found: Sequence[Certificate]) -> list[str]:
 
 def summarise(paths: Sequence[Path]) -> dict[str, Any]:
     found = [certificates.read(path) for path in paths]
+    others = [*found, *certificates.nearby(*(p if p.is_dir() else p.parent for p in paths))]
     runs = [
         Run(
             name,
             each,
             {check.id: check for check in certificates.checks_of(each)},
-            certified.objection(each, found, allow_no_gpu=True),
+            certified.objection(each, others, allow_no_gpu=True),
         )
         for name, each in zip(_names(paths, found), found, strict=True)
     ]

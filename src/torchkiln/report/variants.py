@@ -22,13 +22,14 @@ def _driver(variant: Variant) -> str:
     return f"{variant.minimum_driver}+{''.join(notes)}" if variant.minimum_driver else "unknown"
 
 
-def _size_and_level(name: str, certificate: Certificate | None) -> tuple[str, str]:
+def _size_and_level(matrix: Matrix, name: str, certificate: Certificate | None) -> tuple[str, str]:
     if certificate is None:
         return "", "no certificate"
     size = certificate["checks"][0]["figures"].get("bytes")
     level = f"`{certificate['level']}`" if certificate["passed"] else "failed"
-    if certificate["passed"] and certified.objection(certificate, allow_no_gpu=True):
-        level += ", incomplete" if certificate["scope"] == "full" else ", quick"
+    others = map(certificates.read, certificates.files_in(matrix.certificate_path(name).parent))
+    if certificate["passed"] and certified.objection(certificate, others, allow_no_gpu=True):
+        level += ", not certified" if certificate["scope"] == "full" else ", quick"
     link = f"[{level}](certificates/{name}/certificate.json)"
     return f"{size / 1e9:.1f} GB" if size else "", link
 
@@ -40,6 +41,6 @@ def markdown(matrix: Matrix) -> str:
         stack = variant.stack
         versions = stack.torch, stack.triton, stack.cuda, stack.python
         gpus = "sm_" + ", ".join(map(str, stack.gpus))
-        more = _size_and_level(name, found.get(name))
+        more = _size_and_level(matrix, name, found.get(name))
         rows.append((f"`{name}`", *versions, gpus, _driver(variant), *more))
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)

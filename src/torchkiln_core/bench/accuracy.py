@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .declare import Failed
@@ -22,7 +22,8 @@ class Rule:
 FULL = Rule(tolerance=1e-4, multiplier=2.0)
 HALF = Rule(tolerance=1e-3, multiplier=3.0)
 OUTLIER = 10.0  # times eager's largest error: an average would hide a few wrong values
-_MASK = 1e4  # models mask scores with values from this size up
+_MASK = 100.0  # a mask, such as -1e9, is at least this large, and this many times the other values
+_FEW = 16  # values, among which eager's rounding can be unusually kind by chance
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def objection(comparison: Comparison, rule: Rule) -> str | None:
         return None
     eager, compiled, size = comparison.eager_error, comparison.compiled_error, comparison.size
     # Where terms cancel out, eager has rounding noise alone, and two noises differ widely.
-    multiplier = OUTLIER if eager >= size else rule.multiplier
+    multiplier = OUTLIER if eager >= OUTLIER * size else rule.multiplier
     if not compiled <= multiplier * eager + rule.tolerance * size / 10:
         return (
             f"is wrong: its error against float64 is {compiled:.3g}, "
@@ -86,16 +87,23 @@ def _finite_groups(name: str, ours: Any, theirs: Any, truth: Any, rule: Rule) ->
         if not rule.shared_nan and (ours.isnan() | theirs.isnan()).any():
             what = "NaN"
         raise Failed(f"{name} is wrong: it holds {what}, in {count} of {ours.numel()} values")
-    large = finite & (truth.abs() >= _MASK * 0.99)  # bfloat16 rounds it down
-    small = finite & ~large
-    if large.any() and small.any() and truth[large].abs().min() > 10 * truth[small].abs().max():
-        return [small, large]
-    return [finite] if finite.any() else []
+    sizes = truth.abs()
+    if not finite.any() or sizes[finite].max() < _MASK:
+        return [finite] if finite.any() else []
+    rising = sizes[finite & (sizes > 0)].sort().values
+    steps = rising[1:][(rising[1:] >= _MASK) & (rising[1:] / _MASK >= rising[:-1])].tolist()
+    return [finite & (sizes >= a) & (sizes < b) for a, b in zip([0, *steps], [*steps, math.inf])]
 
 
 def _judge_floats(name: str, tensors: list[Any], rule: Rule, usual_size: float) -> float:
+    import torch
+
     all_ours, all_theirs, all_truth = map(_reals, tensors)
-    all_truth = all_truth.where(all_truth.isfinite() | ~all_theirs.isfinite(), all_theirs)
+    limits = torch.finfo(tensors[1].dtype)
+    # A mask of finfo(x.dtype).min is another number in float64, and no more true than eager's.
+    all_truth = all_truth.where(
+        (all_truth.abs() <= limits.max) | ~all_theirs.isfinite(), all_theirs
+    )
     worst = 0.0
     for group in _finite_groups(name, all_ours, all_theirs, all_truth, rule):
         ours, theirs, truth = all_ours[group], all_theirs[group], all_truth[group]
@@ -107,6 +115,13 @@ def _judge_floats(name: str, tensors: list[Any], rule: Rule, usual_size: float) 
         singles = [] if name.startswith(GRADIENT) else [float(e.abs().max()) for e in errors]
         close = bool(((ours - theirs).abs() <= rule.tolerance * (theirs.abs() + size)).all())
         comparison = Comparison(close, size, *map(_rms, errors), *singles)
+        if len(truth) <= _FEW:
+            least = limits.eps * size / 2
+            comparison = replace(
+                comparison,
+                eager_error=max(comparison.eager_error, least),
+                eager_worst=max(comparison.eager_worst, least),
+            )
         if reason := objection(comparison, rule):
             raise Failed(f"{name} {reason}")
         if not comparison.close and comparison.eager_error:

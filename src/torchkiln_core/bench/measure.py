@@ -45,7 +45,9 @@ class Mode:
         with torch.set_grad_enabled(case.train), autocast:
             output = case.call(self.function, arguments)
         if case.train:
-            _tensors(output)[0].backward()
+            if not (tensors := _tensors(output)):
+                raise Failed("a model that trains must return its loss, alone or first in a tuple")
+            tensors[0].backward()
         return output
 
     def results(self, index: int) -> dict[str, Any]:

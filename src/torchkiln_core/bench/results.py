@@ -25,7 +25,7 @@ def _dense(tensor: Any) -> Any:
 
 
 def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """What a container or an object holds. Of an object, that is all which pickle would save."""
+    """What a container or an object holds. Of an object: its attributes, and what pickle saves."""
     if isinstance(value, Mapping):
         yield from ((f"{name}[{key!r}]", each) for key, each in value.items())
     elif isinstance(value, (list, tuple)):
@@ -39,11 +39,9 @@ def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
                 "Return its tensors instead"
             ) from None
         state, items, pairs = (*rest, None, None, None)[:3]
-        if isinstance(state, dict):
-            yield from ((f"{name}.{key}", each) for key, each in state.items())
-            state = None
+        if isinstance(state, dict):  # usually its attributes, which come below
+            state = {k: v for k, v in state.items() if k not in getattr(value, "__dict__", {})}
         yield f"{name} (its state)", [arguments, state, list(items or ()), dict(pairs or ())]
-        return
     yield from ((f"{name}.{key}", each) for key, each in getattr(value, "__dict__", {}).items())
 
 
@@ -55,6 +53,9 @@ def _leaves(name: str, value: Any, parents: tuple[int, ...]) -> Iterator[tuple[s
         yield from _leaves(name, value.unbind(), parents)
     elif isinstance(value, torch.Tensor):
         yield name, _dense(value)
+        for key, each in vars(value).items():
+            if not key.startswith("_") and id(value) not in parents:  # torch keeps notes there
+                yield from _leaves(f"{name}.{key}", each, (*parents, id(value)))
     elif isinstance(value, (*plain, numbers.Integral)):
         yield name, value
     elif isinstance(value, (float, complex)):

@@ -80,12 +80,18 @@ def conclude(ours: Outcomes, stock: Outcomes, facts: Mapping[str, Any]) -> Check
         for device, outcome in by_device.items()
         if is_our_fault(outcome, stock[name][device])
     ]
-    if faults:
-        detail = f"right with TORCHKILN=off, and not with it on: {'; '.join(faults)}"
-    elif counts[NOT_RUN] > len(entries) / 2:
-        reason = next(entry["detail"] for entry in entries if entry["status"] == NOT_RUN)
-        return Check(ID, "failed", f"most of them did not run, such as {reason}", {ID: entries})
-    return Check(ID, "failed" if faults else "passed", detail, {ID: entries})
+    tried = [(d, each, stock[name][d]) for name in ours for d, each in ours[name].items()]
+    if unknown := sum(a.status == WRONG and b.status == NOT_RUN for _, a, b in tried):
+        detail += f"; {unknown} wrong result(s) could not be compared with TORCHKILN=off"
+    problems = [f"right with TORCHKILN=off, and not with it on: {'; '.join(faults)}"] * bool(faults)
+    for device in sorted({device for device, _, _ in tried}):
+        outcomes = [each for where, each, _ in tried if where == device]
+        reasons = [each.detail for each in outcomes if each.status == NOT_RUN]
+        if len(reasons) > len(outcomes) / 2:
+            problems.append(f"on {device}, most of them did not run: {reasons[0]}")
+    return Check(
+        ID, "failed" if problems else "passed", "; ".join(problems) or detail, {ID: entries}
+    )
 
 
 def check(run: Run, workers: int) -> Check:

@@ -11,13 +11,14 @@ from ..bench.declare import Failed
 from ..bench.run import Run
 from ..bench.trials import NOT_RUN, RIGHT, WRONG, Outcome
 from ..certificate import Check
-from .exceptions import INCOMPARABLE, RAISING
+from .exceptions import INCOMPARABLE, OTHER_DRAWS, RAISING
 
 ID = "operators"
 # Without a GPU: these, which nearly every model uses, and a seeded sample of the others.
 EVERYDAY = ("add", "nn.functional.relu", "nn.functional.layer_norm", "softmax", "sum", "maximum")
 SAMPLE = 18
-LEAST_SHARE = 0.8  # of the operators tried. A few always raise, or are left to eager
+LEAST_SHARE = 0.8  # of the operators tried. A few always raise
+LEAST_COUNT, _AMPLE = 600, 670  # the least, where this torch's op_db has that many
 # Another torch or GPU may have a few wrong operators that `exceptions` does not know. Those are
 # named in the certificate. More than this share points to a broken image.
 MOST_SHARE_WRONG_UPSTREAM = 0.01
@@ -30,6 +31,8 @@ def sample(names: Sequence[str]) -> list[str]:
 
 
 def _declared_reason(name: str, outcome: Outcome) -> str | None:
+    if outcome.status == OTHER_DRAWS.status:
+        return outcome.detail
     return INCOMPARABLE.get(name) or (RAISING.get(name) if outcome.status == NOT_RUN else None)
 
 
@@ -75,12 +78,12 @@ def conclude(ours: Outcomes, stock: Outcomes, device: str) -> Check:
         more = f"; and {len(found) - 3} more" if len(found) > 3 else ""
         return "; ".join(f"{name}: {why}" for name, why in list(found.items())[:3]) + more
 
-    also_stock = f"wrong, as with TORCHKILN=off: {listed(wrong_upstream)}"
+    also_stock = f"wrong, and not right with TORCHKILN=off either: {listed(wrong_upstream)}"
     if our_faults:
         problem = f"right with TORCHKILN=off, and not with it on: {listed(our_faults)}"
     elif len({name.split()[0] for name in wrong_upstream}) > MOST_SHARE_WRONG_UPSTREAM * len(ours):
         problem = also_stock
-    elif compared < LEAST_SHARE * len(ours):
+    elif compared < (LEAST_COUNT if len(ours) >= _AMPLE else LEAST_SHARE * len(ours)):
         problem = f"only {compared} of {len(ours)} operators could be compared: {listed(reasons)}"
     else:
         what = "operators" if device == "cuda" else "operators, a seeded sample,"

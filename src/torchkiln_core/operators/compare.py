@@ -24,6 +24,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 from ..bench import accuracy, results
 from ..bench.declare import Failed
 from ..bench.trials import NOT_RUN, RIGHT, WRONG, Outcome, first_line
+from .exceptions import OTHER_DRAWS
 
 RULES = {
     "float32": replace(accuracy.FULL, shared_nan=True),
@@ -31,8 +32,8 @@ RULES = {
     "int32": replace(accuracy.FULL, shared_nan=True),  # some operators return floats
 }
 _SAMPLES_SEEN, _MOST_VALUES = 12, 20_000
-# Random operators then draw eager's numbers. No time goes into choosing among launch shapes, or
-# into storing graphs that will never be loaded.
+# Most random operators then draw eager's numbers. No time goes into choosing among launch shapes,
+# or into storing graphs that will never be loaded.
 _SETTINGS = {"fallback_random": True, "triton.autotune_pointwise": False, "fx_graph_cache": False}
 Parts = dict[str, Any]  # as results.read gives them
 
@@ -125,6 +126,18 @@ def _without_seeding(op: Any) -> Any:
     return op.get_op()
 
 
+def _has_drawn_numbers() -> bool:
+    """Since `_run` seeded the generators."""
+
+    def states() -> list[Any]:
+        on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
+        return [torch.get_rng_state(), *on_gpu]
+
+    now = states()
+    torch.manual_seed(0)
+    return not all(map(torch.equal, now, states()))
+
+
 def _judged(dtype: str, eager: Parts, compiled: Parts, exact: Parts) -> Outcome:
     try:
         accuracy.judge(eager, compiled, exact, RULES[dtype])
@@ -142,6 +155,7 @@ def _together(op: Any, samples: Mapping[str, Sample]) -> dict[str, Outcome]:
         return [operator(*arguments, **keywords) for arguments, keywords in calls]
 
     eager = _run(apply, listed)
+    is_random = _has_drawn_numbers()
     torch._dynamo.reset()
     counters.clear()
     with torch._inductor.config.patch(_SETTINGS):
@@ -149,7 +163,9 @@ def _together(op: Any, samples: Mapping[str, Sample]) -> dict[str, Outcome]:
     if not counters["stats"]["calls_captured"]:
         return dict.fromkeys(samples, Outcome(NOT_RUN, "Dynamo answers it without a graph"))
     outcomes = list(map(_judged, samples, eager, compiled, eager))
-    if any(each.status == WRONG for each in outcomes):  # or eager is the less exact of the two
+    if is_random:  # float64 would draw other numbers, and so is no measure
+        outcomes = [OTHER_DRAWS if each.status == WRONG else each for each in outcomes]
+    elif any(each.status == WRONG for each in outcomes):  # eager may be the less exact one
         with contextlib.suppress(RuntimeError):  # it does not take float64
             outcomes = list(map(_judged, samples, eager, compiled, _run(apply, listed, exact=True)))
     return dict(zip(samples, outcomes))

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from ..bench.trials import Outcome
+
+# Of a random operator whose compiled result differs from eager's. Which do depends on the device.
+OTHER_DRAWS = Outcome("random", "Inductor draws its random numbers in another way than eager")
 _UNINITIALIZED = "it returns memory that nothing has written"
 
 # Their results say nothing, so they never count.
@@ -9,7 +13,6 @@ INCOMPARABLE: dict[str, str] = {
     **dict.fromkeys(("empty", "empty_like", "empty_permuted", "empty_strided"), _UNINITIALIZED),
     **dict.fromkeys(("new_empty", "new_empty_strided"), _UNINITIALIZED),
     **dict.fromkeys(("resize_", "resize_as_"), _UNINITIALIZED),
-    "bernoulli": "Inductor draws its random numbers in another way than eager",
     "torch.ops.aten._efficient_attention_forward": "without dropout, its seed is never written",
 }
 

@@ -38,6 +38,17 @@ class Circular:
         self.scores, self.itself = scores, self
 
 
+class Forgetful(Data):
+    def __getstate__(self):
+        return {}
+
+
+def attached(scores):
+    holder = x.clone()
+    holder.scores = scores
+    return holder
+
+
 def with_one(tensor, value):
     return tensor.index_fill(0, torch.tensor([3]), value)
 
@@ -61,18 +72,26 @@ for scale in (1e-30, 1e-6, 1, 1e6, 1e30):
         for wrong in (x * scale * 1.01, x.flip(0) * scale, x * 0):
             assert not passes(x * scale, wrong, gradient=gradient), scale
 
-for mask in (-torch.inf, torch.inf, -1e4, -1e9, torch.finfo().min):
+for mask in (-torch.inf, torch.inf, -5e3, -1e4, -1e9, torch.finfo().min):
     masked = x.masked_fill(x < 0, mask)
     assert passes(masked, masked.clone()), mask
     assert not passes(masked, (x * 1.01).masked_fill(x < 0, mask)), mask
     assert not passes(masked, x.masked_fill(x < 0, -mask)), mask
     assert not passes(masked, x), mask
     assert not passes(x, masked), mask
+lowest = [x.to(t).masked_fill(x < 0, torch.finfo(t).min) for t in (torch.float32, torch.float64)]
+assert passes(lowest[0], lowest[0].clone(), lowest[1])
+assert not passes(lowest[0], x, lowest[1])
+assert not passes((5000 * x).masked_fill(x < 0, -1e9), (0 * x).masked_fill(x < 0, -1e9))
 assert not passes(x, with_one(x, torch.nan))
 assert not passes(with_one(x, torch.nan), with_one(x, torch.nan))
 
 # One wrong value, which an average over a million in half precision would hide.
 assert not passes(wide.bfloat16(), with_one(wide, 3.0).bfloat16(), wide, HALF)
+# A loss in half precision may be one step from eager's, and no more than a few.
+loss, exact = torch.tensor(2.5).bfloat16(), torch.tensor(2.503).double()
+assert passes(loss, loss + 2**-6, exact, HALF)
+assert not passes(loss, loss + 2**-4, exact, HALF)
 # A gradient that is zero in theory holds noise, of any size.
 assert passes(x * 1e-9, x.flip(0) * 1e-7, x.double() * 1e-17, gradient=True)
 
@@ -85,7 +104,16 @@ assert not passes((x, x), (x,))
 assert not passes(x, x.double())
 
 for holder in (
-    *(Data, Slotted, Annotated, Circular, torch.Tensor.to_sparse, torch.Tensor.numpy),
+    *(
+        Data,
+        Slotted,
+        Annotated,
+        Circular,
+        Forgetful,
+        attached,
+        torch.Tensor.to_sparse,
+        torch.Tensor.numpy,
+    ),
     lambda t: {"a": [Data(t)]},
     lambda t: Pair(x, t),
     lambda t: collections.deque([t]),
