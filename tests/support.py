@@ -42,7 +42,7 @@ def checks_of(certificate):
 
 def certificate_like(*, failed=None, **fields):
     """A fixture in the form of cu130's certificate. It certifies nothing, and says so."""
-    certificate = read_certificate(ROOT / "certificates/cu130") | fields
+    certificate = json.loads((ROOT / "certificates/cu130/certificate.json").read_text()) | fields
     certificate["engine"] = {"name": "fixture", "version": "not from a run"}
     if certificate["level"] == "no-gpu":
         certificate["gpus"] = []

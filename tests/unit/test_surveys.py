@@ -45,7 +45,8 @@ def test_a_survey_in_which_nothing_ran_fails():
 
 
 def test_the_cpu_does_not_hide_that_nothing_ran_on_the_gpu():
-    broken = {name: each | {"cuda": Outcome(NOT_RUN, "why")} for name, each in tried().items()}
+    outcomes = {"cpu": Outcome(RIGHT), "cuda": Outcome(NOT_RUN, "why")}
+    broken = {name: {d: outcomes[d] for d in each.devices} for name, each in MISCOMPILES.items()}
     assert "on cuda, most" in miscompiles.conclude(broken, broken, {}).detail
 
 
