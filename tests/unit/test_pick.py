@@ -115,10 +115,20 @@ def test_a_faulty_ptxas_is_best_only_where_nothing_else_works(machine):
     }
 
 
-def test_fewer_miscompiles_count_before_a_newer_torch():
-    records = {"cu128": Record(False, {"a": "present"}), "cu126": Record(False, {"a": "absent"})}
-    best, second, *_ = judge_all(MATRIX.variants.values(), Machine((12, 4), (80,)), records)
-    assert (best.variant, second.variant, second.miscompiles) == ("cu126", "cu128", ["a"])
+@pytest.mark.parametrize(
+    ("older", "best"),
+    [
+        ({"a": "absent", "b": "absent", "c": "avoided"}, "cu126"),
+        ({"a": "absent", "b": "absent", "c": "present"}, "cu128"),  # fewer, but another
+        ({"a": "not-run", "b": "not-run", "c": "absent"}, "cu128"),
+    ],
+)
+def test_an_older_torch_wins_only_if_it_is_right_wherever_the_newer_is_and_more(older, best):
+    newer = {"a": "present", "b": "present", "c": "absent"}
+    records = {"cu128": Record(False, newer), "cu126": Record(False, older)}
+    found = judge_all(MATRIX.variants.values(), Machine((12, 4), (80,)), records)
+    assert found[0].variant == best
+    assert [each.miscompiles for each in found if each.variant == "cu128"] == [["a", "b"]]
 
 
 def test_this_machine_is_read_through_nvidia_smi_even_an_old_one(tmp_path):

@@ -21,6 +21,14 @@ class Record(NamedTuple):
         found = (name for name, status in self.miscompiles.items() if status in statuses)
         return [name for name in found if not name.startswith(ptxas.INTEGER_MAX)]
 
+    def outdoes(self, other: "Record") -> bool:
+        """Whether it is right wherever the other is, and somewhere that the other is wrong.
+
+        Counts would mislead: the list leans to recent reports, and so flatters an old torch.
+        """
+        right, theirs = (set(each.having("absent", "avoided")) for each in (self, other))
+        return theirs <= right and not right.isdisjoint(other.having("present"))
+
 
 class Verdict(NamedTuple):
     variant: str
@@ -84,15 +92,17 @@ def judge_all(
     variants: Iterable[Variant], machine: Machine, records: Mapping[str, Record]
 ) -> list[Verdict]:
     """The best comes first."""
+    variants = list(variants)
+    sound = [v for v in variants if not objection(v, machine) and not _has_faulty_ptxas(v, machine)]
+    rivals = [records[each.name] for each in sound if each.name in records]
 
     def rank(variant: Variant) -> tuple[object, ...]:
         versions = numbers(variant.stack.torch), release(variant.stack.cuda)
         if objection(variant, machine):
             return False, versions
         record = records.get(variant.name, Record())
-        # Those shown to be right are counted, so that not having been tried is no advantage.
-        right = len(record.having("absent", "avoided"))
-        return True, not _has_faulty_ptxas(variant, machine), record.certified, right, versions
+        is_outdone = any(each.outdoes(record) for each in rivals)
+        return True, variant in sound, record.certified, not is_outdone, versions
 
     return [
         Verdict(each.name, False, reason)
