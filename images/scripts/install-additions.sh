@@ -6,6 +6,8 @@ umask 022
 # shellcheck source=images/scripts/use-host-network.sh
 source /tmp/build/use-host-network.sh
 export PYTHONDONTWRITEBYTECODE=1 HOME=/tmp/tools TMPDIR=/tmp/tools UV_HTTP_TIMEOUT=300
+# DeepSpeed's setup.py writes a set into its metadata, in another order for each seed.
+export PYTHONHASHSEED=0
 mkdir /tmp/tools
 tar -xf /tmp/build/tools.tar -C /tmp/tools
 
