@@ -50,6 +50,7 @@ def test_a_cached_graph_serves_only_jobs_with_its_threads_and_ptxas(shell):
     ]
 
 
+@pytest.mark.full
 def test_a_miscompile_of_our_own_making_fails_and_upstreams_are_disclosed(no_gpu, derive, certify):
     """To be quick, this image knows two. Its repairs break one, and upstream breaks the other."""
     ours = (
