@@ -69,6 +69,11 @@ def created(certificate: Certificate) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
 
+def folder_of(path: Path) -> Path:
+    """A user may name a certificate by its file, or by its folder."""
+    return path if path.is_dir() else path.parent
+
+
 def files_in(folder: Path) -> list[Path]:
     names = FILE, PREVIOUS_FILE, QUICK_FILE, FAILED_FILE
     return [path for name in names if (path := folder / name).is_file()]
@@ -77,7 +82,7 @@ def files_in(folder: Path) -> list[Path]:
 def nearby(*folders: Path) -> list[Certificate]:
     """All that can be read in these folders, and in those of dist/: any may tell of a failure."""
     found = []
-    for folder in (*folders, paths.DIST, *paths.DIST.glob("*/")):
+    for folder in dict.fromkeys((*folders, paths.DIST, *paths.DIST.glob("*/"))):
         for path in files_in(folder):
             with contextlib.suppress(KilnError, OSError):
                 found.append(read(path))

@@ -38,7 +38,7 @@ def publish(
     engine: BuilderOption = None,
 ) -> None:
     """Push a certified image with its SIF, certificate and SBOM."""
-    from torchkiln.certificates import files_in, nearby
+    from torchkiln.certificates import files_in, folder_of, nearby
     from torchkiln.publish import push
     from torchkiln.publish.registry import Registry, parse_repository
 
@@ -48,7 +48,7 @@ def publish(
     oci.require(image)
     usual = [paths.DIST / label, matrix.certificate_path(label).parent]
     candidates = [certificate] if certificate else [p for f in usual for p in files_in(f)]
-    others = nearby(*usual, *(path if path.is_dir() else path.parent for path in candidates))
+    others = nearby(*usual, *map(folder_of, candidates))
     registry = Registry(where, oci.name, plain_http=plain_http)
     request = push.Request(candidates, sif, allow_no_gpu, others)
     try:

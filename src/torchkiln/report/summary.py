@@ -53,7 +53,7 @@ class Run:
 def _names(paths: Sequence[Path], found: Sequence[Certificate]) -> list[str]:
     """The first way of naming them that tells them all apart."""
     variants = [each["variant"] or "foreign" for each in found]
-    folders = [(p if p.is_dir() else p.parent).resolve().name for p in paths]
+    folders = [certificates.folder_of(p).resolve().name for p in paths]
     engines = [each["engine"]["name"] for each in found]
     for more in ([""] * len(found), engines, folders, [path.stem for path in paths]):
         names = [f"{v} {m}".strip() if m != v else v for v, m in zip(variants, more, strict=True)]
@@ -64,7 +64,7 @@ def _names(paths: Sequence[Path], found: Sequence[Certificate]) -> list[str]:
 
 def summarise(paths: Sequence[Path]) -> dict[str, Any]:
     found = [certificates.read(path) for path in paths]
-    others = [*found, *certificates.nearby(*(p if p.is_dir() else p.parent for p in paths))]
+    others = [*found, *certificates.nearby(*map(certificates.folder_of, paths))]
     runs = [
         Run(
             name,
