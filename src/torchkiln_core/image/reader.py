@@ -12,7 +12,7 @@ import stat
 import sys
 
 BLOCK = 128 << 10
-MOST_BLOCKS = 16  # in one read, so that threads share a large library
+MOST_BLOCKS = 2  # in one read, so that the job's own reads never wait long behind ours
 
 
 def pieces(text: str) -> list[tuple[str, int, int]]:

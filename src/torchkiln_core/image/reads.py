@@ -61,11 +61,14 @@ def mappings() -> Iterator[tuple[str, int, int, int]]:
 
 
 def _of_libraries() -> dict[str, set[int]]:
-    """The pages that this very process has touched. `mincore` would count every other's too."""
+    """The pages that this very process has touched. `mincore` would count every other's too.
+
+    In the order of loading: Linux maps each new library below the earlier ones.
+    """
     blocks: dict[str, set[int]] = {}
     page = os.sysconf("SC_PAGE_SIZE")
     with contextlib.suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as table:
-        for path, start, end, offset in mappings():
+        for path, start, end, offset in reversed(list(mappings())):
             # Eight bytes a page, whose highest bit says that it is present.
             flags = os.pread(table.fileno(), (end - start) // page * 8, start // page * 8)[7::8]
             touched = ((offset + n * page) // BLOCK for n, flag in enumerate(flags) if flag >= 128)

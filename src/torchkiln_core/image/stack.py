@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ..compat import ptxas
@@ -51,21 +51,27 @@ def normal_name(distribution: str) -> str:
     return re.sub(r"[-.]", "_", distribution).lower()
 
 
+def files_in_key(package: str) -> Iterator[os.DirEntry[str]]:
+    folders = [package]
+    while folders:
+        for entry in os.scandir(folders.pop()):
+            if entry.name.endswith(_IN_KEYS):
+                yield entry
+            elif entry.is_dir() and entry.name not in ("__pycache__", "include"):
+                folders.append(entry.path)
+
+
 def survey(package: str) -> tuple[str, float]:
     """A hash of the names, sizes and times of a package's files, and the time of the newest.
 
     Only a `.py` file's time is hashed, since only those are the same in every build.
     """
-    lines, newest, folders = [], 0.0, [package]
-    while folders:
-        for entry in os.scandir(folders.pop()):
-            if entry.name.endswith(_IN_KEYS):
-                info = entry.stat()
-                time = int(info.st_mtime) if entry.name.endswith(".py") else 0
-                lines.append(f"{entry.path} {info.st_size} {time}")
-                newest = max(newest, info.st_mtime)
-            elif entry.is_dir() and entry.name not in ("__pycache__", "include"):
-                folders.append(entry.path)
+    lines, newest = [], 0.0
+    for entry in files_in_key(package):
+        info = entry.stat()
+        time = int(info.st_mtime) if entry.name.endswith(".py") else 0
+        lines.append(f"{entry.path} {info.st_size} {time}")
+        newest = max(newest, info.st_mtime)
     return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest(), newest
 
 
