@@ -5,45 +5,70 @@
 # bind-mounted, so that they leave no layer and a change redoes only the steps from theirs on.
 # Each step has an _INPUTS argument, a hash of what it mounts: Podman's cache would not notice.
 ARG BASE_IMAGE
-FROM ${BASE_IMAGE} AS image
-USER root
+# With `--base`, both of these are `on-own-base`.
+ARG SYSTEM=bootstrapped
+ARG BOTTOM=scratch
 
+# BASE_IMAGE only downloads. No file of it reaches the image, so any Debian of that release will do.
+FROM --platform=${BUILDPLATFORM} ${BASE_IMAGE} AS debs
 ARG GCC
-ARG DEBIAN_INPUTS
-RUN --mount=type=bind,source=scripts/install-debian.sh,target=/tmp/build/install-debian.sh \
-    --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
+ARG DEBIAN_ARCH
+ARG LOCKED
+ARG DEBS_INPUTS
+RUN --mount=type=bind,source=scripts/debian,target=/tmp/build/debian \
     --mount=type=bind,source=debian-packages.txt,target=/tmp/build/debian-packages.txt \
+    --mount=type=bind,source=system.lock,target=/tmp/build/system.lock \
+    --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
     --mount=type=secret,id=network --mount=type=secret,id=ca \
-    bash /tmp/build/install-debian.sh
+    bash /tmp/build/debian/fetch.sh /debs && bash /tmp/build/debian/unpack.sh /debs /essential
+
+FROM scratch AS bootstrapped
+COPY --from=debs /essential /
+ARG GCC
+ARG BOOTSTRAP_INPUTS
+RUN --mount=type=bind,source=scripts/debian,target=/tmp/build/debian \
+    --mount=type=bind,from=debs,source=/debs,target=/tmp/build/debs \
+    ["/bin/bash", "/tmp/build/debian/bootstrap.sh"]
+
+FROM ${BASE_IMAGE} AS on-own-base
+USER root
+ARG GCC
+ARG OWN_BASE_INPUTS
+RUN --mount=type=bind,source=scripts/debian,target=/tmp/build/debian \
+    --mount=type=bind,source=debian-packages.txt,target=/tmp/build/debian-packages.txt \
+    --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
+    --mount=type=secret,id=network --mount=type=secret,id=ca \
+    bash /tmp/build/debian/install-current.sh
+
+FROM ${SYSTEM} AS stack
+ENV PATH=/opt/python/bin:/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+ENV CUDA_HOME=/usr/local/cuda
+ARG BOTTOM
+ARG DEBIAN_ARCH
+ARG STACK_LOCKED
+ARG STACK_INPUTS
+RUN --mount=type=bind,source=scripts/stack,target=/tmp/build/stack \
+    --mount=type=bind,source=scripts/debian,target=/tmp/build/debian \
+    --mount=type=bind,source=tools.tar,target=/tmp/build/tools.tar \
+    --mount=type=bind,source=locks,target=/tmp/build/locks \
+    --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
+    --mount=type=secret,id=network --mount=type=secret,id=ca \
+    LOCKED=${STACK_LOCKED} bash /tmp/build/stack/install.sh
+
+# What changes least comes first: Docker pulls again every layer above one that has changed.
+FROM ${BOTTOM} AS image
+COPY --from=stack /layers/cuda /
+COPY --from=stack /layers/cublas /
+COPY --from=stack /layers/cudnn /
+COPY --from=stack /layers/torch /
+COPY --from=stack /layers/triton /
+COPY --from=stack /layers/python /
+COPY --from=stack /layers/debian /
 
 # Under Apptainer and Pyxis, ENV beats a user's `export`: it holds only what nobody wants changed.
 # /usr/local/nvidia is where GKE mounts the driver. /.local is where pip installs for an unknown uid.
 ENV PATH=/opt/python/bin:/usr/local/cuda/bin:/usr/local/nvidia/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.local/bin
 ENV CUDA_HOME=/usr/local/cuda
-
-# One layer, so that what is trimmed or linked is never stored twice.
-ARG STACK_INPUTS
-RUN --mount=type=bind,source=scripts/stack,target=/tmp/build/stack \
-    --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
-    --mount=type=bind,source=tools.tar,target=/tmp/build/tools.tar \
-    --mount=type=bind,source=locks,target=/tmp/build/locks \
-    --mount=type=secret,id=network --mount=type=secret,id=ca \
-    bash /tmp/build/stack/install.sh
-
-# For the patches torch-key and triton-key. A change to the core does not redo this step.
-ARG KEYS_INPUTS
-RUN --mount=type=bind,source=scripts/record-keys.py,target=/tmp/build/record-keys.py \
-    scratch=$(mktemp -d) && HOME=$scratch TMPDIR=$scratch python -B /tmp/build/record-keys.py \
-    > /opt/torchkiln/keys.json && chmod 644 /opt/torchkiln/keys.json && rm -r "$scratch"
-
-# uv, two more of CUDA's headers, and what a variant's `ptxas` and `deepspeed` keys add.
-ARG ADDITIONS_INPUTS
-RUN --mount=type=bind,source=scripts/install-additions.sh,target=/tmp/build/install-additions.sh \
-    --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
-    --mount=type=bind,source=tools.tar,target=/tmp/build/tools.tar \
-    --mount=type=bind,source=additions,target=/tmp/build/additions \
-    --mount=type=secret,id=network --mount=type=secret,id=ca \
-    bash /tmp/build/install-additions.sh
 
 # Enroot's default capability leaves libcuda out. Any driver of the same CUDA major will do.
 # NVIDIA_VISIBLE_DEVICES stays unset: where `nvidia` is the default runtime, `all` would hand every
@@ -53,6 +78,9 @@ ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENV NVIDIA_REQUIRE_CUDA="cuda>=${CUDA_MAJOR}.0"
 # A host's PYTHONHOME kills Python before any hook runs. Empty means unset, and keeps it out.
 ENV PYTHONHOME=""
+# Enroot's PyTorch hook looks for this, and then turns Slurm's variables into RANK and WORLD_SIZE.
+ARG TORCH
+ENV PYTORCH_VERSION=${TORCH}
 
 ARG BASE_ENV_NAMES
 ARG CORE_INPUTS
@@ -62,11 +90,11 @@ RUN --mount=type=bind,source=scripts/install-core.sh,target=/tmp/build/install-c
     --mount=type=bind,source=variant.json,target=/tmp/build/variant.json \
     --mount=type=bind,source=torchkiln_core,target=/tmp/build/torchkiln_core \
     bash /tmp/build/install-core.sh \
-    && torchkiln seal PATH CUDA_HOME PYTHONHOME NVIDIA_DRIVER_CAPABILITIES NVIDIA_REQUIRE_CUDA ${BASE_ENV_NAMES}
+    && torchkiln seal PATH CUDA_HOME PYTHONHOME NVIDIA_DRIVER_CAPABILITIES NVIDIA_REQUIRE_CUDA \
+    PYTORCH_VERSION ${BASE_ENV_NAMES}
 
 ARG VARIANT
 ARG TORCHKILN_VERSION
-ARG TORCH
 ARG TRITON
 ARG PYTHON
 ARG CUDA
@@ -89,11 +117,11 @@ CMD ["bash"]
 FROM ${BASE_IMAGE} AS packages
 ARG GCC
 ARG APT_INPUTS
-RUN --mount=type=bind,source=scripts/install-debian.sh,target=/tmp/build/install-debian.sh \
+RUN --mount=type=bind,source=scripts/debian,target=/tmp/build/debian \
     --mount=type=bind,source=scripts/use-host-network.sh,target=/tmp/build/use-host-network.sh \
     --mount=type=bind,source=project/debian-packages.txt,target=/tmp/build/debian-packages.txt \
     --mount=type=secret,id=network --mount=type=secret,id=ca \
-    [ ! -s /tmp/build/debian-packages.txt ] || bash /tmp/build/install-debian.sh
+    [ ! -s /tmp/build/debian-packages.txt ] || bash /tmp/build/debian/install-current.sh
 
 ARG RELEASED_INPUTS
 RUN --mount=type=bind,source=scripts/project,target=/tmp/build/project \

@@ -3,6 +3,8 @@
 set -euo pipefail
 umask 022
 echo "==> installing torchkiln_core, and writing the manifest"
+ldconfig
+rm -f /var/cache/ldconfig/*
 site=$(python -c 'import sysconfig; print(sysconfig.get_paths()["purelib"])')
 cp -r /tmp/build/torchkiln_core "$site/"
 chmod -R u=rwX,go=rX "$site/torchkiln_core"

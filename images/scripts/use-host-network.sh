@@ -6,14 +6,14 @@ if [[ -s /run/secrets/ca ]]; then
     export SSL_CERT_FILE=/run/secrets/ca
 fi
 
+# apt's helpers can't read the secrets as any other user.
+apt_options=(-o APT::Sandbox::User=root -o Acquire::Retries=3 -o Dpkg::Options::=--force-unsafe-io)
+[[ -z ${SSL_CERT_FILE:-} ]] || apt_options+=(-o "Acquire::https::CaInfo=$SSL_CERT_FILE")
+[[ -z $APT_PROXY ]] || apt_options+=(-o "Acquire::http::Proxy=$APT_PROXY")
+
 # apt-get, through the host's proxy and mirror. AREAS names more of Debian than `main`.
 host_apt() {
     local sources suite status=0
-    # apt's helpers can't read the secrets as any other user.
-    local options=(-o APT::Sandbox::User=root -o Acquire::Retries=3)
-    options+=(-o Dpkg::Options::=--force-unsafe-io)
-    [[ -z ${SSL_CERT_FILE:-} ]] || options+=(-o "Acquire::https::CaInfo=$SSL_CERT_FILE")
-    [[ -z $APT_PROXY ]] || options+=(-o "Acquire::http::Proxy=$APT_PROXY")
     sources=$(mktemp -d)
     suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
     if [[ $DEBIAN_SOURCES == *" $suite main"* ]]; then
@@ -22,7 +22,7 @@ host_apt() {
         find /etc/apt \( -name '*.list' -o -name '*.sources' \) -exec cp -t "$sources" {} +
     fi
     sed -i -E "s/^(deb |Components:).* main\b.*/& ${AREAS:-}/" "$sources"/*
-    apt-get "${options[@]}" -o Dir::Etc::SourceList=- -o "Dir::Etc::SourceParts=$sources" "$@" ||
+    apt-get "${apt_options[@]}" -o Dir::Etc::SourceList=- -o "Dir::Etc::SourceParts=$sources" "$@" ||
         status=$?
     rm -r "$sources"
     return "$status"

@@ -68,7 +68,7 @@ def small_image(oci, image):
     build(
         oci,
         tag,
-        f"FROM {ensure_base(oci, 'bookworm', None, fresh=False)}",
+        f"FROM {ensure_base(oci, 'bookworm', None)}",
         "ENV PATH=/opt/python/bin:/usr/sbin:/usr/bin:/sbin:/bin",
         f"RUN {mount} mkdir -p {site} /opt/torchkiln /cache"
         f" && tar -C /mnt {left_out} -c . | tar -C /opt/python -x"

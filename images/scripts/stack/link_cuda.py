@@ -1,5 +1,6 @@
 """Make a conventional /usr/local/cuda: links to torch's own libraries, and what nvcc adds."""
 
+import os
 import re
 import shutil
 import sys
@@ -11,6 +12,8 @@ CUDA = Path("/usr/local/cuda")
 PREFIX = Path(sys.prefix)
 SITE = Path(sysconfig.get_paths()["purelib"])
 UNPACKED = Path("/tmp/nvcc")
+MACHINE = os.uname().machine
+TARGET = f"targets/{'sbsa' if MACHINE == 'aarch64' else MACHINE}-linux"  # as NVIDIA names it
 
 WHEEL_FOLDERS = {"bin": "bin", "include": "include", "lib": "lib64", "nvvm": "nvvm"}
 # What conda-forge's torch brings, among everything else in its prefix.
@@ -35,14 +38,14 @@ ARCHIVES = ["libcudart_static.a", "libcudadevrt.a", "libculibos.a"]
 TAKEN = (
     ("bin", TOOLS, "bin"),
     (".", ["nvvm"], "."),
-    ("targets/x86_64-linux", ["include"], "."),
-    ("targets/x86_64-linux/lib", ARCHIVES, "lib64"),
+    (TARGET, ["include"], "."),
+    (f"{TARGET}/lib", ARCHIVES, "lib64"),
     ("usr/lib/nvidia-cuda-toolkit/bin", TOOLS, "bin"),  # before the wrapper script in usr/bin
     ("usr/lib/nvidia-cuda-toolkit/bin", ["cicc"], "nvvm/bin"),
     ("usr/lib/nvidia-cuda-toolkit", ["libdevice"], "nvvm"),
     ("usr/bin", TOOLS, "bin"),
     ("usr", ["include"], "."),
-    ("usr/lib/x86_64-linux-gnu", ARCHIVES, "lib64"),
+    (f"usr/lib/{MACHINE}-linux-gnu", ARCHIVES, "lib64"),
     ("usr/share/doc/nvidia-cuda-toolkit", ["copyright"], "."),
 )
 

@@ -11,8 +11,38 @@ import struct
 import sys
 import warnings
 from importlib.util import MAGIC_NUMBER, cache_from_source
+from types import CodeType
+from typing import Any
 
 EPOCH = 1_700_000_000
+
+
+def _in_order(items: frozenset[Any]) -> bytes:
+    """What follows a set's type in marshal's format. Its version 2 has no back references."""
+    return struct.pack("<I", len(items)) + b"".join(sorted(marshal.dumps(i, 2) for i in items))
+
+
+def _without_sets(value: object, sets: dict[bytes, frozenset[object]]) -> object:
+    """Each set of constants gives way to a marker, under which `sets` then has it."""
+    if isinstance(value, CodeType):
+        return value.replace(co_consts=tuple(_without_sets(c, sets) for c in value.co_consts))
+    if isinstance(value, frozenset):
+        sets[marker := b"\0precompile: set %08d" % len(sets)] = value
+        return marker
+    return value
+
+
+def dumps(code: CodeType) -> bytes:
+    """Before 3.11, marshal writes a set in the order of its hashes, and None's is its address."""
+    if sys.version_info >= (3, 11):
+        return marshal.dumps(code)
+    sets: dict[bytes, frozenset[object]] = {}
+    data = marshal.dumps(_without_sets(code, sets))
+    for marker, items in sets.items():
+        before, _, after = data.partition(struct.pack("<I", len(marker)) + marker)
+        kind = before[-1] & 0x80 | ord(">")  # the high bit says that it can be referred to
+        data = before[:-1] + bytes([kind]) + _in_order(items) + after
+    return data
 
 
 def compile_one(source: str, target: str, header: bytes) -> None:
@@ -22,7 +52,7 @@ def compile_one(source: str, target: str, header: bytes) -> None:
         except (SyntaxError, ValueError):
             return  # a template, or written for another Python
     with open(target, "wb") as out:
-        out.write(header + marshal.dumps(code))
+        out.write(header + dumps(code))
 
 
 def is_current(source: str, target: str, header: bytes) -> bool:

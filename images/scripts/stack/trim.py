@@ -14,7 +14,7 @@ UNUSED = (
     # conda's own linker, which setuptools would prefer: it can't find the system's libraries.
     (PREFIX, "compiler_compat/ld"),
     (PREFIX, "bin/*-conda*-ld"),
-    (PREFIX, "x86_64-conda*"),
+    (PREFIX, "*-conda*-linux-gnu"),
     (PREFIX, "share/man"),
     (PREFIX, "share/info"),
     (PREFIX, "man"),

@@ -1,8 +1,6 @@
 #!/bin/bash
 # Unpack the toolkit of a variant whose wheels have no nvcc into /tmp/nvcc, for link_cuda.py.
 set -euo pipefail
-# shellcheck source=images/scripts/use-host-network.sh
-source /tmp/build/use-host-network.sh
 if [[ -e /tmp/build/locks/nvcc.lock ]]; then
     bash /tmp/build/stack/install-conda.sh /tmp/build/locks/nvcc.lock /tmp/nvcc
 fi
@@ -11,17 +9,18 @@ fi
 # Unpacked, not installed: installing would bring a driver, and a second copy of each library.
 echo "==> fetching nvcc from Debian"
 export AREAS=non-free
-mkdir -p /tmp/nvcc/apt/lists/partial
+# shellcheck source=images/scripts/debian/locked.sh
+source /tmp/build/debian/locked.sh
+mkdir -p /tmp/nvcc
 cd /tmp/nvcc
-state=(-o "Dir::State::Lists=$PWD/apt/lists" -o "Dir::Cache=$PWD/apt")
-host_apt "${state[@]}" update --error-on=any
-while read -r package hash; do
-    host_apt "${state[@]}" download --quiet "$package" < /dev/null ||
-        { echo "$package has left Debian's archive, or failed to download" && exit 1; }
-    echo "${hash#sha256:} $(echo ./*.deb)" | sha256sum --check --quiet ||
-        { echo "hash mismatch for $package" && exit 1; }
+mirror_apt update --error-on=any
+fetch_locked /tmp/build/locks/debian.lock
+if ((${#gone[@]})); then
+    depart_from_lock "neither the mirror nor the snapshot archive has ${gone[*]}"
+    mirror_apt download --quiet "${gone[@]%%=*}"
+fi
+for file in ./*.deb; do
     # 2.7 GB of one package are static copies of libraries that torch brings.
-    dpkg-deb --fsys-tarfile ./*.deb |
-        tar -x --exclude='libcu[bfrs]*.a' --exclude='libn*.a'
-    rm ./*.deb
-done < /tmp/build/locks/debian.lock
+    dpkg-deb --fsys-tarfile "$file" | tar -x --exclude='libcu[bfrs]*.a' --exclude='libn*.a'
+done
+rm -r ./*.deb "$state"

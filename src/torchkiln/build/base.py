@@ -1,4 +1,7 @@
-"""The base image: bootstrapped where mmdebstrap is installed, and otherwise pulled."""
+"""A plain Debian, in which apt fetches the image's packages; or the user's own base.
+
+The plain one is bootstrapped where mmdebstrap is installed, and otherwise pulled.
+"""
 
 import os
 import shutil
@@ -6,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from torchkiln.engines import Oci
-from torchkiln.util import network, process
+from torchkiln.util import network, platforms, process
 from torchkiln_core.util.errors import KilnError, say
 
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
@@ -46,16 +49,18 @@ def _bootstrap(engine: Oci, suite: str, tag: str) -> None:
         process.run([engine.program, "import", tar, tag], "importing the base")
 
 
-def ensure_base(engine: Oci, suite: str, named: str | None, *, fresh: bool) -> str:
+def ensure_base(engine: Oci, suite: str, named: str | None) -> str:
     """The base's reference, once the engine has it."""
     if named is None and shutil.which("mmdebstrap"):
         tag = f"torchkiln-base:{suite}"
-        if fresh or not engine.inspect(tag):
+        if not engine.inspect(tag):
             _bootstrap(engine, suite, tag)
         return tag
     reference = named or f"debian:{suite}-slim"
     if not engine.inspect(reference):
         say(f"pulling {reference}")
         doing = f"pulling {reference} (with mmdebstrap installed, no registry is needed)"
-        process.run([engine.program, "pull", "--", reference], doing)
+        platform = platforms.target() if named else platforms.host()
+        pull = [engine.program, "pull", f"--platform={platform}", "--", reference]
+        process.run(pull, doing)
     return reference

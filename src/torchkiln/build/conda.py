@@ -12,7 +12,7 @@ from rattler import exceptions
 from rattler.package import BuildString
 
 from torchkiln.build.lockfile import CONDA_PIN
-from torchkiln.util import network, paths
+from torchkiln.util import network, paths, platforms
 from torchkiln.util.process import failure
 from torchkiln_core.util.errors import KilnError, say
 from torchkiln_core.util.files import staged
@@ -65,8 +65,15 @@ def _records(pins: str) -> list[rattler.RepoDataRecord]:
     return records
 
 
-def solve(specs: Sequence[str], keep: str = "", *, cuda: str | None = None) -> str:
+def solve(
+    specs: Sequence[str],
+    keep: str = "",
+    *,
+    cuda: str | None = None,
+    platform: platforms.Platform | None = None,
+) -> str:
     """Pins for `specs`, a package a line. Those in `keep` stay wherever they still fit."""
+    subdirs = [rattler.Platform(each) for each in ((platform or platforms.host()).conda, "noarch")]
     gateway = rattler.Gateway(paths.download_cache() / "repodata")
     channel = _channel()
     virtual = [
@@ -76,12 +83,12 @@ def solve(specs: Sequence[str], keep: str = "", *, cuda: str | None = None) -> s
 
     async def work() -> list[rattler.RepoDataRecord]:
         old = {record.file_name: record.name.normalized for record in _records(keep)}
-        known = await gateway.query([channel], ["linux-64", "noarch"], old.values(), False)
+        known = await gateway.query([channel], subdirs, old.values(), False)
         return await rattler.solve(
             [channel],
             specs,
             gateway,
-            platforms=["linux-64", "noarch"],
+            platforms=subdirs,
             locked_packages=[r for part in known for r in part if r.file_name in old],
             virtual_packages=virtual,
         )

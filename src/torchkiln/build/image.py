@@ -13,13 +13,14 @@ from pathlib import Path
 from torchkiln import __version__
 from torchkiln.build import conda
 from torchkiln.build.base import ensure_base
-from torchkiln.build.lockfile import HEADERS, pins_of, recipe_digest
+from torchkiln.build.lockfile import HEADERS, SYSTEM, pins_of, recipe_digest
 from torchkiln.engines import Oci
 from torchkiln.engines.oci import build_env, require_tag
 from torchkiln.matrix import Variant
-from torchkiln.util import network, paths, process
+from torchkiln.util import network, paths, platforms, process
+from torchkiln.util.this_machine import require_runnable
 from torchkiln_core.compat import releases
-from torchkiln_core.util.errors import say
+from torchkiln_core.util.errors import KilnError, say
 from torchkiln_core.util.files import sha256_of
 from torchkiln_core.util.versions import release
 
@@ -41,13 +42,11 @@ def copy_scripts(context: Path) -> None:
 def _fill_context(context: Path, variant: Variant, pins: Mapping[str, str]) -> None:
     copy_scripts(context)
     shutil.copytree(paths.CORE, context / "torchkiln_core", ignore=_NO_BYTECODE)
-    for folder in ("locks", "additions"):
-        (context / folder).mkdir()
-    for name, text in pins.items():
-        folder = "additions" if name in ("ptxas", "deepspeed", HEADERS) else "locks"
-        (context / folder / f"{name}.lock").write_text(text)
+    (context / "locks").mkdir()
+    for name, text in {SYSTEM: "", **pins}.items():
+        ((context if name == SYSTEM else context / "locks") / f"{name}.lock").write_text(text)
     stack = variant.stack
-    claims = {"name": variant.name, "cuda": stack.cuda, "architectures": stack.architectures}
+    claims = {"name": variant.name, "cuda": stack.cuda, "architectures": variant.architectures}
     claims["recipe"] = recipe_digest(variant)
     (context / "variant.json").write_text(json.dumps(claims, indent=1))
     held = releases.held_with(release(stack.torch))
@@ -82,9 +81,11 @@ def build_stage(
     flags: Sequence[str],
     secrets: Mapping[str, Path],
 ) -> None:
+    platform = platforms.target()
     command = [
         *engine.build_command(),
         f"--target={stage}",
+        *[f"--platform={platform}"] * (platform != platforms.host()),
         "--network=host",  # a site's proxy may listen on loopback
         *(
             f"--build-arg={name}={value}"
@@ -98,11 +99,21 @@ def build_stage(
     process.run(command, doing, env=build_env(), on_line=_show_progress)
 
 
-def _arguments(engine: Oci, variant: Variant, base: str) -> dict[str, str]:
+def _base_arguments(engine: Oci, variant: Variant, named: str | None) -> dict[str, str]:
+    arguments = {"BASE_IMAGE": (base := ensure_base(engine, variant.stack.debian, named))}
+    if named:
+        arguments |= dict.fromkeys(("SYSTEM", "BOTTOM"), "on-own-base")
+        arguments["BASE_ENV_NAMES"] = " ".join(engine.image_env(base))
+    return arguments
+
+
+def _arguments(variant: Variant, *, locked: bool) -> dict[str, str]:
     stack = variant.stack
     return {
-        "BASE_IMAGE": base,
-        "BASE_ENV_NAMES": " ".join(engine.image_env(base)),
+        "DEBIAN_ARCH": variant.platform.architecture,
+        "LOCKED": "yes" * locked,
+        # Only an nvcc from Debian can depart from its lock in that step, which takes minutes.
+        "STACK_LOCKED": "yes" * (locked and stack.nvcc.source == "debian"),
         "VARIANT": variant.name,
         "TORCHKILN_VERSION": __version__,
         "TORCH": stack.torch,
@@ -114,6 +125,23 @@ def _arguments(engine: Oci, variant: Variant, base: str) -> dict[str, str]:
     }
 
 
+def _say_what_is_not_locked(
+    variant: Variant, pins: Mapping[str, str], base: str | None, *, locked: bool
+) -> None:
+    upgrade = f"`torchkiln lock {variant.name} --upgrade`"
+    if HEADERS not in pins:
+        say(f"{variant.name} gets no nvml.h or cuda_profiler_api.h until {upgrade}")
+    if base:
+        cause, fix = "Debian's packages are not locked on a --base", "Leave --base out."
+    elif SYSTEM not in pins:
+        cause, fix = f"{variant.name} has no current lock of Debian's packages", f"Run {upgrade}."
+    else:
+        return
+    if locked:
+        raise KilnError(cause, fix)
+    say(f"{cause}, so the build takes the current ones. {fix * (not base)}".strip())
+
+
 def build_image(
     engine: Oci,
     variant: Variant,
@@ -121,25 +149,24 @@ def build_image(
     tag: str | None = None,
     base: str | None = None,
     no_cache: bool = False,
+    locked: bool = False,
 ) -> str:
     """Build and tag the image, and return its first tag."""
     if tag is not None:
         require_tag(tag)
     started, pins, stack = time.monotonic(), pins_of(variant), variant.stack
     tags = (tag,) if tag else variant.tags
-    if HEADERS not in pins:
-        say(
-            f"{variant.name} gets no nvml.h or cuda_profiler_api.h until `torchkiln lock --upgrade`"
-        )
+    _say_what_is_not_locked(variant, pins, base, locked=locked)
+    require_runnable(variant.platform)
     engine.build_command()  # a client that can't build is reported before any download
     with process.logged(variant.name), tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
-        base = ensure_base(engine, stack.debian, base, fresh=no_cache)
+        arguments = _base_arguments(engine, variant, base) | _arguments(variant, locked=locked)
         _fill_context(context := Path(folder, "context"), variant, pins)
         say(f"building {tags[0]} with {engine.name}")
         secrets = network.write_secrets(
             Path(folder), stack.debian, conda.channel_url(), stack.index
         )
         flags = ["--no-cache"] * no_cache + [f"--tag={each}" for each in tags]
-        build_stage(engine, context, "image", _arguments(engine, variant, base), flags, secrets)
+        build_stage(engine, context, "image", arguments, flags, secrets)
     say(f"built {', '.join(tags)} in {time.monotonic() - started:.0f} s")
     return tags[0]

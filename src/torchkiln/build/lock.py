@@ -1,11 +1,13 @@
 """Write a variant's hashed locks."""
 
 import re
+from dataclasses import replace
 
-from torchkiln.build import conda, debian
-from torchkiln.build.lockfile import HEADERS, Lock, locks_of
+from torchkiln.build import conda, debian, system
+from torchkiln.build.lockfile import HEADERS, OPTIONAL, SYSTEM, Lock, locks_of, our_own_like
+from torchkiln.engines import find_oci
 from torchkiln.matrix import Variant, stack_lock
-from torchkiln.util import uv
+from torchkiln.util import platforms, uv
 from torchkiln_core.util.errors import KilnError, say
 
 _CUDA_RUNTIME = re.compile(r"^nvidia-cuda-runtime(?:-cu\d+)?==(\d+\.\d+)", re.MULTILINE)
@@ -34,6 +36,7 @@ def _solve_wheels(lock: Lock, keep: str, installed: str) -> str:
         # The hashes go, since the same version may now come from another index.
         prefer=_without_hashes(keep),
         overrides=forced if lock.name == "wheels" else (),
+        platform=lock.variant.platform,
     )
     if (runtime := _CUDA_RUNTIME.search(solved)) and runtime[1] != stack.cuda:
         raise KilnError(
@@ -44,29 +47,57 @@ def _solve_wheels(lock: Lock, keep: str, installed: str) -> str:
     return solved
 
 
+def _solve_system(lock: Lock, *, upgrade: bool, solved_before: dict[str, str]) -> str | None:
+    """A new recipe starts with our own pins, and so shares that layer with our images."""
+    if pins := solved_before.get(lock.inputs) or (None if upgrade else our_own_like(lock)):
+        return pins
+    try:
+        engine = find_oci()
+    except KilnError as error:
+        say(f"{lock.path} is left as it is, since there is {error.cause}")
+        return None
+    return solved_before.setdefault(lock.inputs, system.solve(engine, lock.variant))
+
+
 def _solve(lock: Lock, keep: str, wheels: str) -> str:
     stack = lock.variant.stack
-    if keep and lock.is_current():
-        return keep
     if lock.name in ("wheels", "ptxas", "deepspeed", HEADERS):
         return _solve_wheels(lock, keep, wheels if lock.name == "deepspeed" else "")
     if lock.name == "debian":
         return debian.solve(lock.specs, stack.debian)
-    return conda.solve(lock.specs, keep, cuda=stack.cuda)
+    return conda.solve(lock.specs, keep, cuda=stack.cuda, platform=lock.variant.platform)
 
 
-def lock(variant: Variant, *, upgrade: bool = False) -> None:
-    """Solve all locks, and only then write them. Existing pins stay unless `upgrade`."""
-    say(f"locking {variant.name}")
+def _to_keep(lock: Lock) -> str:
+    """Another platform's first lock prefers the versions of x86-64's."""
+    usual = replace(lock, variant=replace(lock.variant, platform=platforms.AMD64))
+    return lock.previous() or (usual.previous() if "==" in usual.previous() else "")
+
+
+def solve(variant: Variant, *, upgrade: bool, systems: dict[str, str]) -> dict[Lock, str]:
+    """Each lock's pins. `systems` keeps Debian's from one variant to the next."""
     locks = locks_of(variant)
-    required = [each for each in locks if each.name != HEADERS or each.path.exists()]
+    required = [each for each in locks if each.name not in OPTIONAL or each.path.exists()]
     if not upgrade and all(each.is_current() for each in required):
         locks = required  # a recipe that is current stays exactly as it is
     solved: dict[str, str] = {}
     for each in locks:
-        keep = "" if upgrade else each.previous()
-        solved[each.name] = _solve(each, keep, solved.get("wheels", ""))
-    for each in locks:
-        each.write(solved[each.name])
-    if variant.entry:
-        stack_lock.write(variant.recipe, variant.entry, variant.stack)
+        if not upgrade and each.is_current() and each.previous():
+            solved[each.name] = each.previous()
+        elif each.name != SYSTEM:
+            keep = "" if upgrade else _to_keep(each)
+            solved[each.name] = _solve(each, keep, solved.get("wheels", ""))
+        elif pins := _solve_system(each, upgrade=upgrade, solved_before=systems):
+            solved[each.name] = pins
+    return {each: solved[each.name] for each in locks if each.name in solved}
+
+
+def lock(*variants: Variant, upgrade: bool = False) -> None:
+    """Solve all of a variant's locks, and only then write them. Pins stay unless `upgrade`."""
+    systems: dict[str, str] = {}
+    for variant in variants:
+        say(f"locking {variant.label}")
+        for each, pins in solve(variant, upgrade=upgrade, systems=systems).items():
+            each.write(pins)
+        if variant.entry:
+            stack_lock.write(variant.recipe, variant.entry, variant.stack)

@@ -2,12 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from torchkiln.matrix import Stack, Variant
-from torchkiln.util import paths
+from torchkiln.matrix.model import folder_for
+from torchkiln.util import paths, platforms
 from torchkiln_core.compat import releases
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.files import write_atomically
@@ -15,7 +16,7 @@ from torchkiln_core.util.versions import release
 
 FORMAT = 1
 CONDA_PIN = re.compile(
-    r"(linux-64|noarch)/((\S+)-(\S+)-(\S+?)\.(?:conda|tar\.bz2)) sha256:([0-9a-f]{64})"
+    r"(linux-\w+|noarch)/((\S+)-(\S+)-(\S+?)\.(?:conda|tar\.bz2)) sha256:([0-9a-f]{64})"
 )
 _HEADER = re.compile(r"^# format: (\d+)\n# inputs: (\w+)$", re.MULTILINE)
 
@@ -32,18 +33,26 @@ class Lock:
 
     @property
     def path(self) -> Path:
-        return self.variant.recipe / f"{self.name}.lock"
+        return self.variant.locks / f"{self.name}.lock"
 
     @property
     def inputs(self) -> str:
         stack = self.variant.stack
         # Not the index's URL: a lock holds for every mirror of it.
         origin = "index" if stack.index else stack.torch_from
-        text = "\n".join([stack.python, stack.cuda, stack.debian, origin, *self.specs])
+        context = [stack.python, stack.cuda, stack.debian, origin] * (self.name != SYSTEM)
+        text = "\n".join([*context, *self.specs])
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
+    @property
+    def command(self) -> str:
+        """The one that writes it."""
+        platform = self.variant.platform
+        is_usual = platform == platforms.AMD64 == platforms.host()
+        return f"torchkiln lock {self.variant.name}" + f" --platform {platform}" * (not is_usual)
+
     def write(self, body: str) -> None:
-        header = f"# Written by `torchkiln lock {self.variant.name}`; do not edit.\n"
+        header = f"# Written by `{self.command}`; do not edit.\n"
         write_atomically(self.path, f"{header}# format: {FORMAT}\n# inputs: {self.inputs}\n{body}")
 
     def _text(self) -> str:
@@ -63,7 +72,7 @@ class Lock:
     def read(self) -> str:
         if not self.is_current():
             state = "stale: the matrix has changed since" if self.path.exists() else "missing"
-            fix = f"Run `torchkiln lock {self.variant.name}`, with any --matrix that you gave."
+            fix = f"Run `{self.command}`, with any --matrix that you gave."
             raise KilnError(f"{self.path} is {state}", fix)
         return self.previous()
 
@@ -76,6 +85,9 @@ _CONDA_HEADERS = ("cublas", "cufft", "curand", "cusolver", "cusparse")
 # What extensions include, and torch's own wheels lack. A recipe of the first release has no such
 # lock, and takes that of our own variant for its CUDA.
 HEADERS = "headers"
+# Debian's packages. Without this lock, or with a stale one, a build takes the current ones.
+SYSTEM = "system"
+OPTIONAL = (HEADERS, SYSTEM)
 
 
 def _exactly(version: str) -> str:
@@ -130,17 +142,41 @@ def _wanted(stack: Stack, held: Sequence[str]) -> dict[str, list[str]]:
     return wanted
 
 
+def _debian_packages(variant: Variant) -> list[str]:
+    listed = re.sub(r"#.*", "", (paths.IMAGES / "debian-packages.txt").read_text())
+    names = listed.replace("@GCC@", variant.stack.gcc).split()
+    return [f"{variant.stack.debian} {variant.platform}", *names]
+
+
 def locks_of(variant: Variant) -> list[Lock]:
-    wanted = _wanted(variant.stack, variant.held)
+    variant.require_platform()
+    wanted = _wanted(variant.stack, variant.held) | {SYSTEM: _debian_packages(variant)}
     return [Lock(variant, name, tuple(specs)) for name, specs in wanted.items()]
+
+
+def our_own(name: str, variant: Variant) -> Iterator[str]:
+    """The text of each such lock in torchkiln's own recipes, for this variant's platform."""
+    folder = folder_for(variant.platform, Path("recipes/*"))
+    return (path.read_text() for path in sorted(paths.DATA.glob(f"{folder}/{name}.lock")))
+
+
+def our_own_like(lock: Lock) -> str | None:
+    """The pins of one of those that was solved from the same inputs."""
+    alike = (t for t in our_own(lock.name, lock.variant) if f"# inputs: {lock.inputs}\n" in t)
+    return next(map(_without_header, alike), None)
+
+
+def _is_used(lock: Lock) -> bool:
+    if lock.name == SYSTEM:
+        return lock.is_current()
+    return lock.name != HEADERS or lock.path.exists()
 
 
 def pins_of(variant: Variant) -> dict[str, str]:
     """Each lock's text, by its name. Raises KilnError if one is not current."""
-    present = (lock for lock in locks_of(variant) if lock.name != HEADERS or lock.path.exists())
-    pins = {lock.name: lock.read() for lock in present}
-    for ours in () if HEADERS in pins else sorted(paths.DATA.glob(f"recipes/*/{HEADERS}.lock")):
-        if f"=={variant.stack.cuda}." in (text := ours.read_text()):
+    pins = {lock.name: lock.read() for lock in locks_of(variant) if _is_used(lock)}
+    for text in () if HEADERS in pins else our_own(HEADERS, variant):
+        if f"=={variant.stack.cuda}." in text:
             pins[HEADERS] = _without_header(text)
     return pins
 
@@ -150,9 +186,9 @@ def recipe_digest(variant: Variant) -> str:
 
     The image records it, and so its certificate says which recipe it is about.
     """
-    stack = variant.stack
-    parts = [stack.gcc, *stack.architectures]
-    # Without HEADERS, so that adding that lock does not outdate a certificate.
-    locks = (lock for lock in locks_of(variant) if lock.name != HEADERS)
+    parts = [variant.stack.gcc, *variant.architectures]
+    # Without these, so that an update of Debian leaves `pick` its certificates. `publish` and
+    # `verify` go by the content digest, which does cover them.
+    locks = (lock for lock in locks_of(variant) if lock.name not in OPTIONAL)
     parts += [f"{lock.name} {lock.inputs}\n{lock.read()}" for lock in locks]
     return "sha256:" + hashlib.sha256("\n".join(parts).encode()).hexdigest()

@@ -91,10 +91,10 @@ def is_about(certificate: Certificate, variant: Variant) -> bool:
     for name, version in (wanted | {"nvcc": nvcc}).items():
         if numbers(versions.get(name, ""))[: len(numbers(version))] != numbers(version):
             return False
-    assembled = figures.get("triton-cubins", {}).get("ptxas", stack.architectures)
+    assembled = figures.get("triton-cubins", {}).get("ptxas", variant.architectures)
     return (
         certificate.variant == variant.name
-        and set(assembled) == set(stack.architectures)
+        and set(assembled) == set(variant.architectures)
         and "derived_from" not in figures.get("content", {})
     )
 

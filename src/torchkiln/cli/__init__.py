@@ -44,7 +44,7 @@ def options(
 app.command("list")(variants.list_variants)
 for command in (
     *(variants.pick, variants.lock, images.build, images.sif, images.run, images.bake),
-    images.why,
+    *(images.why, variants.outdated, registry.sbom),
     *(certificates.certify, certificates.report, registry.publish, registry.verify),
 ):
     app.command()(command)

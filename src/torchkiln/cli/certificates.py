@@ -9,6 +9,7 @@ from torchkiln.cli import images
 from torchkiln.cli.shared import (
     TARGET_HELP,
     BuildFirst,
+    PlatformOption,
     RunnerOption,
     matrix_of,
 )
@@ -56,6 +57,7 @@ def certify(
         bool, typer.Option("--controls", help="See each scenario fail, too.")
     ] = False,
     build_first: BuildFirst = False,
+    platform: PlatformOption = None,
     slurm: Annotated[bool, _fleet("--slurm", help="One job for each node.")] = False,
     partition: Annotated[str | None, _fleet(help="Its nodes.")] = None,
     nodelist: Annotated[str | None, _fleet("--nodelist", "--nodes", help="As gpu[1-8].")] = None,

@@ -16,6 +16,7 @@ from torchkiln.cli.shared import (
     ExtraOption,
     GroupOption,
     ImageName,
+    PlatformOption,
     RunnerOption,
     TargetName,
     TorchOption,
@@ -71,7 +72,11 @@ def build(
     tag: Annotated[str | None, typer.Option(help="Use this tag instead.")] = None,
     base: Annotated[str | None, typer.Option(help="Start from this Debian image.")] = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Redo every step.")] = False,
+    locked: Annotated[
+        bool, typer.Option("--locked", help="Fail rather than take a package that is not locked.")
+    ] = False,
     engine: BuilderOption = None,
+    platform: PlatformOption = None,
 ) -> None:
     """Build the image of a variant, of a project such as `.`, or of a release of torch."""
     from torchkiln.build.image import build_image
@@ -80,12 +85,13 @@ def build(
     matrix = matrix_of(context)
     folder, variant = projects.subject(name, torch, matrix)
     if variant and not (folder or requirements or apt or extra or group):
-        print(build_image(find_oci(engine), variant, tag=tag, base=base, no_cache=no_cache))
+        options = {"no_cache": no_cache, "locked": locked}
+        print(build_image(find_oci(engine), variant, tag=tag, base=base, **options))
         return
     request = projects.Request(
         matrix, folder, variant, extra, group, apt, requirements, engine, base
     )
-    print(projects.build(request, tag, env or [], no_cache=no_cache))
+    print(projects.build(request, tag, env or [], no_cache=no_cache, locked=locked))
 
 
 def sif(
@@ -102,6 +108,7 @@ def sif(
     ] = None,
     build_first: BuildFirst = False,
     engine: BuilderOption = None,
+    platform: PlatformOption = None,
 ) -> None:
     """Turn a built image into a SIF, with the same ENV, labels and content digest."""
     from torchkiln.build.sif import make_sif, make_squashfs, require_replaceable
@@ -138,6 +145,7 @@ def run(
     engine_option: EngineOptions = None,
     show: Annotated[bool, typer.Option("--print", help="Only show the command line.")] = False,
     engine: RunnerOption = None,
+    platform: PlatformOption = None,
 ) -> None:
     """Run a command in an image: on the GPUs, as you, in this folder, with a cache."""
     from torchkiln.container import run

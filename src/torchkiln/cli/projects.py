@@ -63,7 +63,7 @@ def subject(
 
 
 def _whole_project(request: Request, root: Path) -> tuple[Project, Path]:
-    path = root / lockfile.FILE
+    path = root / lockfile.name_for(request.matrix.platform)
     try:
         old = lockfile.read(path)
     except KilnError:
@@ -97,7 +97,9 @@ def _additions(request: Request, variant: Variant) -> tuple[Project, Path]:
         write_atomically(file, text)
     options = Options(apt=tuple(request.apt or ()), requirements=(file.name,))
     project = Project(file.absolute().parent, options, is_whole=False)
-    return project, project.root / f"{file.stem}.{variant.name}.lock"
+    return project, project.root / lockfile.name_for(
+        variant.platform, f"{file.stem}.{variant.name}"
+    )
 
 
 def _locking(request: Request) -> Locking:
@@ -133,7 +135,9 @@ def lock(request: Request) -> None:
     _say_what_was_chosen(locked, variant_of(job, locked), job)
 
 
-def build(request: Request, tag: str | None, env: Sequence[str], *, no_cache: bool) -> str:
+def build(
+    request: Request, tag: str | None, env: Sequence[str], *, no_cache: bool, locked: bool
+) -> str:
     given = {n: os.environ.get(n, "") if v is None else v for n, v in parse_variables(env).items()}
     if tag is not None:
         require_tag(tag)
@@ -143,9 +147,9 @@ def build(request: Request, tag: str | None, env: Sequence[str], *, no_cache: bo
     job = _locking(request)
     engine, project = find_oci(request.engine), job.project
     engine.build_command()  # a client that can't build is reported before any download
-    locked = up_to_date(job)
-    variant = variant_of(job, locked)
-    _say_what_was_chosen(locked, variant, job)
+    pins = up_to_date(job)
+    variant = variant_of(job, pins)
+    _say_what_was_chosen(pins, variant, job)
     if project.is_whole:  # its own tag comes last, and is how `run` finds it
         tags = (*filter(None, [tag]), project_image(project.root)[0])
     else:
@@ -153,5 +157,5 @@ def build(request: Request, tag: str | None, env: Sequence[str], *, no_cache: bo
         key = hashlib.sha256(repr((text, project.options.apt)).encode()).hexdigest()[:8]
         tags = (tag or f"{variant.tag}-with-{key}",)
     return build_project(
-        engine, Build(project, locked, variant, tags, given, request.base, no_cache)
+        engine, Build(project, pins, variant, tags, given, request.base, no_cache, locked)
     )

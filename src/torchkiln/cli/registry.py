@@ -1,5 +1,7 @@
-"""Commands that talk to a registry."""
+"""Commands for publishing an image, and for checking one that was published."""
 
+import json
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +11,7 @@ from torchkiln.cli.shared import (
     AsJson,
     BuilderOption,
     ImageName,
+    PlatformOption,
     RunnerOption,
     TargetName,
     matrix_of,
@@ -19,6 +22,7 @@ from torchkiln.engines import find_oci
 from torchkiln.util import paths
 from torchkiln_core.image.verify import show
 from torchkiln_core.util.errors import CHECK_FAILED, KilnError, say
+from torchkiln_core.util.files import require_writable, write_atomically
 
 PlainHttp = Annotated[bool, typer.Option("--plain-http", help="For a registry without TLS.")]
 
@@ -36,25 +40,42 @@ def publish(
     allow_no_gpu: Annotated[
         bool, typer.Option("--allow-no-gpu", help="Accept a no-gpu certificate, and mark it.")
     ] = False,
+    sign: Annotated[
+        bool, typer.Option("--sign", help="Sign all of it, and attest certificate and SBOM.")
+    ] = False,
+    key: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="cosign's private key. Default: COSIGN_KEY, or keyless."),
+    ] = None,
     plain_http: PlainHttp = False,
     engine: BuilderOption = None,
+    platform: PlatformOption = None,
 ) -> None:
     """Push a certified image with its SIF, certificate and SBOM."""
     from torchkiln.certificate.stored import files_in, folder_of, nearby
-    from torchkiln.publish import push
-    from torchkiln.publish.registry import Registry, parse_repository
+    from torchkiln.publish import admission, push, signatures
+    from torchkiln.publish.registry import connect
+    from torchkiln.publish.repository import parse_repository
 
+    if key is not None and not sign:
+        raise KilnError("--key is for signing", "Add --sign.")
     matrix, where = matrix_of(context), parse_repository(repository)
     image, label = image_and_label(name, matrix)
     oci = find_oci(engine)
     require_built(oci, name, matrix)
-    usual = [paths.DIST / label, matrix.certificate_path(label).parent]
+    usual = [
+        paths.DIST / label,
+        matrix.certificate_path(name if name in matrix.variants else label).parent,
+    ]
     candidates = [certificate] if certificate else [p for f in usual for p in files_in(f)]
     others = nearby(*usual, *map(folder_of, candidates))
-    registry = Registry(where, oci.name, plain_http=plain_http)
-    request = push.Request(name, candidates, sif, allow_no_gpu, others)
-    for tag in push.publish(oci, Target(oci, image, label), registry, request):
-        print(f"{where}:{tag}")
+    request = admission.Request(name, candidates, sif, allow_no_gpu, others)
+    admission.choose(request, None)  # before any download
+    with connect(where, oci.name, plain_http=plain_http) as registry:
+        key = (os.environ.get("COSIGN_KEY") or None) if key is None else key
+        signer = signatures.signer_for(registry, key) if sign else None
+        for tag in push.publish(oci, Target(oci, image, label), registry, request, signer):
+            print(f"{where}:{tag}")
 
 
 def verify(
@@ -70,15 +91,31 @@ def verify(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the certificate and the SBOM there.")
     ] = None,
+    key: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Require the signature of this public key.")
+    ] = None,
+    identity: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Require this signer's keyless signature.")
+    ] = None,
+    issuer: Annotated[
+        str | None, typer.Option(metavar="URL", help="Who vouches for it. Default: GitHub Actions.")
+    ] = None,
     plain_http: PlainHttp = False,
     as_json: AsJson = False,
     engine: RunnerOption = None,
+    platform: PlatformOption = None,
 ) -> None:
     """Check an image's files against its manifest, and a published one against its certificate."""
-    from torchkiln.publish.check import check, names_repository, repository_of
-    from torchkiln.publish.registry import Registry
+    from torchkiln.publish.check import check
+    from torchkiln.publish.registry import connect
+    from torchkiln.publish.repository import names_repository, repository_of
+    from torchkiln.publish.signatures import GITHUB, Trust
 
-    is_published = origin or require_gpu or out or plain_http or names_repository(target)
+    if issuer is not None and not identity:
+        raise KilnError("--issuer vouches for an identity", "Add --identity.")
+    # An empty name, as from a variable that is not set, must not switch the check off.
+    trust = None if key is None and identity is None else Trust(key, identity, issuer or GITHUB)
+    is_published = trust or origin or require_gpu or out or plain_http or names_repository(target)
     if is_published and as_json:
         raise KilnError("--json shows only the check of the files", "Leave it out.")
     repository = repository_of(origin or target) if is_published else None
@@ -88,6 +125,27 @@ def verify(
             verdict = inside.verify(found, core)
         say("no certificate is checked: `--from HOST/NAME` names where the image was published")
         raise typer.Exit(show(verdict, as_json))
-    registry = Registry(repository, found.engine.name, plain_http=plain_http)
-    if not check(found, registry, require_gpu=require_gpu, out=out):
-        raise typer.Exit(CHECK_FAILED)
+    with connect(repository, found.engine.name, plain_http=plain_http) as registry:
+        if not check(found, registry, trust, require_gpu=require_gpu, out=out):
+            raise typer.Exit(CHECK_FAILED)
+
+
+def sbom(
+    context: typer.Context,
+    target: TargetName,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: stdout.")] = None,
+    engine: RunnerOption = None,
+    platform: PlatformOption = None,
+) -> None:
+    """List an image's Debian, conda and Python packages, as CycloneDX."""
+    from torchkiln.publish.sbom import of_image
+
+    found = resolve(target, engine, matrix_of(context))
+    if out:
+        require_writable(out.parent)
+    with inside.look_inside(found) as core:
+        bill = of_image(found, core.python, inside.verify(found, core).digest)
+    if out:
+        write_atomically(out, json.dumps(bill, indent=1) + "\n")
+    else:
+        print(json.dumps(bill, indent=1))

@@ -1,11 +1,13 @@
 """Arguments and options that several commands take."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from torchkiln.matrix import Matrix, load_matrix
+from torchkiln.util import platforms
 
 Builder = Literal["docker", "podman"]
 Runner = Literal["docker", "podman", "apptainer"]
@@ -31,6 +33,21 @@ ExtraOption = Annotated[
 ]
 GroupOption = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="A dependency group of the project.")
+]
+
+
+def _set_platform(text: str | None) -> str | None:
+    if text is not None:
+        os.environ[platforms.VARIABLE] = str(platforms.parse(text))
+    return text
+
+
+# Commands need not look at its value: see `platforms.target`.
+PlatformOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="linux/amd64|linux/arm64", help="Default: this host's.", callback=_set_platform
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json")]
 

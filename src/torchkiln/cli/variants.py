@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ from torchkiln.cli.shared import (
     AsJson,
     ExtraOption,
     GroupOption,
+    PlatformOption,
     TorchOption,
     WithOption,
     matrix_of,
@@ -67,17 +69,35 @@ def lock(
     apt: AptOption = None,
     extra: ExtraOption = None,
     group: GroupOption = None,
+    platform: PlatformOption = None,
 ) -> None:
     """Write hashed locks: a variant's in recipes/ beside the matrix, a project's in its folder."""
     from torchkiln.build.lock import lock
     from torchkiln.cli import projects
 
     matrix = load_matrix(context.obj, afresh=lambda name: upgrade and name in (names or [name]))
-    named: Sequence[str | None] = names or ([None] if torch else list(matrix.variants))
+    everything = [name for name, each in matrix.variants.items() if not each.why_not_on_platform]
+    named: Sequence[str | None] = names or ([None] if torch else everything)
+    plain = []
     for folder, variant in [projects.subject(name, torch, matrix) for name in named]:
-        if variant and not (folder or requirements or apt or extra or group):
-            if upgrade or not torch:  # a release of torch has just been locked
-                lock(variant, upgrade=upgrade)
-        else:
+        if folder or requirements or apt or extra or group:
             options = (extra, group, apt, requirements)
             projects.lock(projects.Request(matrix, folder, variant, *options, upgrade=upgrade))
+        elif variant and (upgrade or not torch):  # a release of torch has just been locked
+            plain.append(variant)
+    lock(*plain, upgrade=upgrade)
+
+
+def outdated(
+    context: typer.Context,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[VARIANT]...")] = None,
+    as_json: AsJson = False,
+    platform: PlatformOption = None,
+) -> None:
+    """List the releases of torch, and the updates of locked packages, that the matrix lacks."""
+    from torchkiln.build import updates
+
+    matrix = matrix_of(context)
+    everything = [each for each in matrix.variants.values() if not each.why_not_on_platform]
+    found = updates.find(matrix, [matrix.variant(n) for n in names] if names else everything)
+    print(json.dumps(asdict(found), indent=1) if as_json else updates.render(found))

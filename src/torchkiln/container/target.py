@@ -10,7 +10,7 @@ from pathlib import Path
 
 from torchkiln.engines import Apptainer, Oci, find_apptainer, find_oci
 from torchkiln.matrix import Matrix
-from torchkiln.util import paths
+from torchkiln.util import paths, platforms
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.files import real
 
@@ -37,6 +37,7 @@ def project_image(root: Path) -> tuple[str, str]:
     """Its tag, and its label. Two checkouts of one project have different tags."""
     label = re.sub(r"[^a-z0-9_.-]+", "-", root.name.lower()).strip("-._")[:60] or "project"
     label += "-project" * bool(re.fullmatch(r"cu\d+", label))
+    label += platforms.target().suffix
     return f"torchkiln:{label}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:6]}", label
 
 
@@ -55,7 +56,7 @@ def image_and_label(name: str, matrix: Matrix) -> tuple[str, str]:
     if root := project_folder(name, matrix):
         return project_image(root)
     if name in matrix.variants or re.fullmatch(r"cu\d+", name):
-        return matrix.variant(name).tag, name
+        return matrix.variant(name).tag, matrix.variant(name).label
     return name, _label(re.sub(r"^(.*/)?torchkiln:", "", name))[:80]
 
 
@@ -139,5 +140,6 @@ def any_built(engine: str | None, matrix: Matrix) -> str:
     """The last variant of the matrix that is on this machine, as an image or as a SIF."""
     for name in reversed(list(matrix.variants)):
         with contextlib.suppress(KilnError):
-            return resolve(name, engine, matrix).label
+            resolve(name, engine, matrix)
+            return name
     raise KilnError("no variant is built on this machine", "Name an image or a SIF with --target.")

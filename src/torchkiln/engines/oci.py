@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from torchkiln.engines.launch import Attached, Bind, Invocation, Launch, container_name
-from torchkiln.util import process
+from torchkiln.util import platforms, process
 from torchkiln_core.host import resources
 from torchkiln_core.image import layout
 from torchkiln_core.util.errors import KilnError
@@ -129,7 +129,7 @@ class Oci:
         return [f"--user={os.geteuid()}:{os.getegid()}", *(f"--group-add={g}" for g in groups)]
 
     def _attached_flags(self, attached: Attached) -> list[str]:
-        # WarmStart memory is a limit, not a reservation. Half the memory is what a host itself has.
+        # Shared memory is a limit, not a reservation. Half the memory is what a host itself has.
         half = max(1, resources.usable()[1] // 2 // resources.GB)
         flags = ["--interactive", *["--tty"] * attached.terminal, *["--init"] * self._has_init()]
         flags += [*self._user_flags(), f"--workdir={attached.workdir}"]
@@ -180,6 +180,21 @@ class Oci:
             f"Build it (`torchkiln build VARIANT`), or pull it (`{self.name} pull`).",
         )
 
+    def id_of(self, image: str) -> str:
+        return "sha256:" + str(self.require(image)["Id"]).removeprefix("sha256:")
+
+    def is_known_by_manifest(self, image: str) -> bool:
+        """Otherwise its id is the hash of its configuration."""
+        named = self.require(image).get("RepoDigests") or []
+        return any(each.endswith(f"@{self.id_of(image)}") for each in named)
+
+    def platform_of(self, image: str) -> platforms.Platform:
+        return platforms.parse(self.require(image)["Architecture"])
+
+    def platform_flags(self, image: str) -> list[str]:
+        """Without this, an engine warns of an image for another CPU, or looks for another."""
+        return [f"--platform={each}"] if (each := self.platform_of(image)).suffix else []
+
     def image_env(self, image: str) -> dict[str, str]:
         entries = (self.require(image).get("Config") or {}).get("Env") or []
         return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
@@ -187,8 +202,8 @@ class Oci:
     def derive(self, image: str, tag: str, context: Path, *lines: str) -> None:
         """Build `tag` from `image` and these Dockerfile lines, with no network."""
         (context / "Dockerfile").write_text("".join(f"{n}\n" for n in (f"FROM {image}", *lines)))
-        command = [*self.build_command(), "--network=none", f"--tag={tag}", str(context)]
-        process.run(command, f"building {tag}", env=build_env())
+        command = [*self.build_command(), *self.platform_flags(image), "--network=none"]
+        process.run([*command, f"--tag={tag}", str(context)], f"building {tag}", env=build_env())
 
     def build_command(self) -> list[str]:
         if self.name == "podman":

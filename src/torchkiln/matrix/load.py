@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 from torchkiln.matrix import rules, stack_lock
 from torchkiln.matrix.document import Document, read_document
 from torchkiln.matrix.model import FORMS, Entry, Matrix, MatrixFile, Nvcc, Stack, Variant
+from torchkiln.util import platforms
 from torchkiln_core.util.errors import KilnError
 
 _KEYS = [*MatrixFile.model_fields, *Stack.model_fields, *Nvcc.model_fields]
@@ -64,7 +66,12 @@ def _variant(name: str, entry: Entry, recipe: Path, *, afresh: bool) -> Variant:
     return Variant(name, stack, recipe, entry)
 
 
-def load_matrix(path: Path, *, afresh: Callable[[str], bool] = lambda _: False) -> Matrix:
+def load_matrix(
+    path: Path,
+    *,
+    afresh: Callable[[str], bool] = lambda _: False,
+    platform: platforms.Platform | None = None,
+) -> Matrix:
     """`afresh` names the variants whose missing keys are worked out anew, even if locked."""
     document = read_document(path)
     try:
@@ -72,11 +79,13 @@ def load_matrix(path: Path, *, afresh: Callable[[str], bool] = lambda _: False) 
     except ValidationError as invalid:
         raise _explain(document, invalid) from None
     recipes, variants = path.absolute().parent / "recipes", {}
+    platform = platform or platforms.target()
     for name, entry in file.variants.items():
         try:
-            variants[name] = _variant(name, entry, recipes / name, afresh=afresh(name))
+            variant = _variant(name, entry, recipes / name, afresh=afresh(name))
         except KilnError as error:
             raise document.error(("variants", name), f"{name}: {error.cause}", error.fix) from None
-        for where, cause, fix in rules.objections(variants[name].stack):
+        for where, cause, fix in rules.objections(variant.stack):
             raise document.error(("variants", name, *where), f"{name}: {cause}", fix)
-    return Matrix(path, variants)
+        variants[name] = replace(variant, platform=platform)
+    return Matrix(path, variants, platform)

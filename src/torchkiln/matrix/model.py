@@ -1,16 +1,21 @@
 """What a matrix file holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
+from torchkiln.util import platforms
+from torchkiln.util.platforms import Platform
 from torchkiln_core.compat import releases
 from torchkiln_core.host.probes import Ptxas
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.process import without_credentials
-from torchkiln_core.util.versions import release
+from torchkiln_core.util.versions import dotted, release
+
+FIRST_FOR_ARM = (2, 11)  # the first torch whose wheels on PyPI have CUDA on arm64
+GB10 = 121  # it runs torch's kernels for sm_120
 
 
 def _text(pattern: str, form: str, *, numeric: bool = False) -> tuple[Any, Any]:
@@ -136,23 +141,65 @@ def editor_schema() -> dict[str, Any]:
     return draft | schema | {"additionalProperties": True}
 
 
+def folder_for(platform: Platform, folder: Path) -> Path:
+    """x86-64's locks and certificates lie in a variant's own folder, and others in one within."""
+    return folder if platform == platforms.AMD64 else folder / platform.architecture
+
+
 @dataclass(frozen=True)
 class Variant:
     name: str
     stack: Stack
-    recipe: Path  # the folder of its locks
+    recipe: Path  # its folder in recipes/
     entry: Entry | None = None  # where the stack was worked out from one
     held: tuple[str, ...] = ()  # a project's pins of torch and of the wheels that come with it
+    platform: Platform = field(default_factory=platforms.target)
+
+    @property
+    def locks(self) -> Path:
+        return folder_for(self.platform, self.recipe)
+
+    @property
+    def gpus(self) -> list[int]:
+        """On arm64, torch has no kernels before sm_80; and the GB10 exists only there."""
+        gpus = self.stack.gpus
+        if self.platform != platforms.ARM64:
+            return gpus
+        has_gb10 = 120 in gpus and GB10 in releases.gpus_of(release(self.stack.cuda))
+        return sorted({gpu for gpu in [*gpus, *[GB10] * has_gb10] if gpu >= 80} or {80})
+
+    @property
+    def architectures(self) -> list[str]:
+        return [f"sm_{gpu}" for gpu in self.gpus]
+
+    @property
+    def why_not_on_platform(self) -> str | None:
+        if self.platform != platforms.ARM64:
+            return None
+        if self.stack.nvcc.source == "debian":
+            return f"has no build for arm64: CUDA {self.stack.cuda} is too old"
+        if self.stack.torch_from == "pypi" and release(self.stack.torch) < FIRST_FOR_ARM:
+            return f"has no build for arm64: PyPI's torch {self.stack.torch} has no CUDA there"
+        return None
+
+    def require_platform(self) -> None:
+        if why := self.why_not_on_platform:
+            fix = f"Use a variant with torch {dotted(FIRST_FOR_ARM)} or later, such as cu130."
+            raise KilnError(f"{self.name} {why}", fix)
+
+    @property
+    def label(self) -> str:
+        return self.name + self.platform.suffix
 
     @property
     def tag(self) -> str:
-        return f"torchkiln:{self.name}"
+        return f"torchkiln:{self.label}"
 
     @property
     def tags(self) -> tuple[str, ...]:
         if self.name.startswith(f"{self.stack.torch}-cu"):
             return (self.tag,)
-        return self.tag, f"torchkiln:{self.stack.torch}-{self.name}"
+        return self.tag, f"torchkiln:{self.stack.torch}-{self.label}"
 
     @property
     def minimum_driver(self) -> int | None:
@@ -163,8 +210,10 @@ class Variant:
             "name": self.name,
             **self.stack.model_dump(mode="json"),
             "torch_from": without_credentials(self.stack.torch_from),
+            "architectures": self.architectures,
             "minimum_driver": self.minimum_driver,
             "tags": self.tags,
+            "platform": str(self.platform),
         }
 
 
@@ -172,6 +221,7 @@ class Variant:
 class Matrix:
     path: Path
     variants: dict[str, Variant]
+    platform: Platform = field(default_factory=platforms.target)
 
     def variant(self, name: str) -> Variant:
         if name not in self.variants:
@@ -181,4 +231,5 @@ class Matrix:
         return self.variants[name]
 
     def certificate_path(self, name: str) -> Path:
-        return self.path.parent / "certificates" / name / "certificate.json"
+        folder = self.path.parent / "certificates" / name
+        return folder_for(self.platform, folder) / "certificate.json"

@@ -1,16 +1,18 @@
 """Files as OCI artifacts, and the tags under which they are published."""
 
 import json
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from torchkiln.publish.registry import OCI_MANIFEST, Manifest, Registry
+from torchkiln.publish.registry import OCI_MANIFEST, Descriptor, Manifest, Refused, Registry
 from torchkiln_core.util.errors import KilnError
 
 LEVEL = "torchkiln.level"
 CONTENT_DIGEST = "torchkiln.content-digest"
+# An image's own types, which every registry takes.
+PLAIN_CONFIG = "application/vnd.oci.image.config.v1+json"
+PLAIN_LAYER = "application/vnd.oci.image.layer.v1.tar"
 
 
 class Kind(NamedTuple):
@@ -46,24 +48,69 @@ def lookup_tag(kind: Kind, content_digest: str) -> str:
     return f"{kind.name}-{content_digest.removeprefix('sha256:')}"
 
 
+def signed_tag(digest: str) -> str:
+    """By the hash of a SIF, or of an image's configuration: what a user's copy can be told by."""
+    return f"signed-{digest.removeprefix('sha256:')}"
+
+
+def _manifest(
+    registry: Registry, kind: Kind, layer: Descriptor, notes: Mapping[str, str]
+) -> Manifest:
+    # Quay reads whatever is called an image's configuration, and wants these fields.
+    files = {"type": "layers", "diff_ids": [layer["digest"]]}
+    plain = {"architecture": "", "os": "", "config": {}, "history": [{}], "rootfs": files}
+    (file := registry.scratch / "config").write_text(
+        json.dumps(plain if kind.config_type == PLAIN_CONFIG else {})
+    )
+    title = {"annotations": {"org.opencontainers.image.title": kind.file_name}}
+    return Manifest.of(
+        {
+            "mediaType": OCI_MANIFEST,
+            "config": {"mediaType": kind.config_type, **registry.upload(file)},
+            "layers": [{"mediaType": kind.layer_type, **layer, **title}],
+            "annotations": dict(notes),
+        }
+    )
+
+
 def upload(registry: Registry, kind: Kind, file: Path, notes: Mapping[str, str]) -> Manifest:
-    with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
-        Path(folder, "config").write_text("{}")
-        config = registry.upload(Path(folder, "config"), kind.config_type)
-    layer = registry.upload(file, kind.layer_type)
-    layer["annotations"] = {"org.opencontainers.image.title": kind.file_name}
-    body = {"schemaVersion": 2, "mediaType": OCI_MANIFEST, "config": config, "layers": [layer]}
-    return Manifest(OCI_MANIFEST, json.dumps(body | {"annotations": dict(notes)}).encode())
+    return _manifest(registry, kind, registry.upload(file), notes)
 
 
-def fetch(registry: Registry, kind: Kind, content_digest: str) -> bytes | None:
+def accepted_form(registry: Registry, kind: Kind) -> Kind:
+    """The kind, with the first media types that the registry takes. Some have a list of them.
+
+    It is tried with a file of two bytes, so that a refusal comes before any large upload.
+    """
+    forms = [kind, kind._replace(config_type=PLAIN_CONFIG)]
+    if kind != SIF:  # Apptainer goes by the layer's type
+        forms.append(forms[1]._replace(layer_type=PLAIN_LAYER))
+    (file := registry.scratch / "trial").write_text("{}")
+    layer = registry.upload(file)
+    for form in forms:
+        try:
+            registry.tag(trial := _manifest(registry, form, layer, {}), trial.digest)
+            return form
+        except Refused as error:
+            cause, fix = error.cause, error.fix
+    raise KilnError(f"the {kind.name}, of the type {kind.layer_type}, can't be sent: {cause}", fix)
+
+
+def only_layer(manifest: Manifest) -> Descriptor | None:
+    layers = manifest.body.get("layers")
+    is_one = isinstance(layers, list) and len(layers) == 1 and isinstance(layers[0], dict)
+    return layers[0] if layers and is_one and "digest" in layers[0] else None
+
+
+class Fetched(NamedTuple):
+    manifest: Manifest
+    content: bytes
+
+
+def fetch(registry: Registry, kind: Kind, content_digest: str) -> Fetched | None:
     tag = lookup_tag(kind, content_digest)
     if not (manifest := registry.manifest(tag)):
         return None
-    try:
-        [layer] = manifest.body["layers"]
-        return registry.download(layer)
-    except (ValueError, KeyError, TypeError):
-        raise KilnError(
-            f"{registry.repository}:{tag} is no {kind.name}", "Publish again."
-        ) from None
+    if not (layer := only_layer(manifest)):
+        raise KilnError(f"{registry.repository}:{tag} is no {kind.name}", "Publish again.")
+    return Fetched(manifest, registry.download(layer))

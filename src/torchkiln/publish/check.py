@@ -1,54 +1,104 @@
-"""`torchkiln verify` on the host: is what was pulled the image that was certified?"""
+"""`torchkiln verify` on the host: is what was pulled the image that was certified, and signed?"""
 
-import re
 from pathlib import Path
 
 from torchkiln.certificate import certified, stored
 from torchkiln.container.inside import look_inside, verify
 from torchkiln.container.target import Target
-from torchkiln.publish import artifacts
-from torchkiln.publish.registry import Registry, Repository, parse_repository
+from torchkiln.engines import Oci
+from torchkiln.publish import artifacts, images, signatures
+from torchkiln.publish.artifacts import CERTIFICATE, SBOM, Fetched, Kind
+from torchkiln.publish.registry import Manifest, Registry
+from torchkiln.publish.signatures import Trust
 from torchkiln_core.certify.table import verdict
-from torchkiln_core.util.errors import KilnError
-from torchkiln_core.util.files import write_atomically
+from torchkiln_core.util.files import sha256_of, write_atomically
 
 
-def repository_of(reference: str) -> Repository:
-    bare = re.sub(r"(:[\w.-]+)?(@sha256:\w+)?$", "", re.sub(r"^(oras|docker)://", "", reference))
-    try:
-        return parse_repository(bare)
-    except KilnError:
-        fix = "Name the repository that it came from: `--from HOST/NAME`."
-        raise KilnError(f"{reference} does not say where it was published", fix) from None
+class Unproven(Exception):
+    """What the registry holds does not vouch for the target."""
 
 
-def names_repository(reference: str) -> bool:
-    try:
-        return bool(repository_of(reference))
-    except KilnError:
-        return False
+def _published_as(target: Target, registry: Registry) -> Manifest | None:
+    """The manifest of the target's very bytes. A tag only helps to find it."""
+    if isinstance(target.engine, Oci):
+        identity = target.engine.id_of(target.image)
+        tagged = registry.manifest(artifacts.signed_tag(identity))
+        if tagged and tagged.body.get("config", {}).get("digest") == identity:
+            return tagged
+        # In containerd's store, an image's id is the digest of its manifest or of its index.
+        if found := target.engine.is_known_by_manifest(target.image) and registry.manifest(
+            identity
+        ):
+            return images.for_platform(registry, found, target.engine.platform_of(target.image))
+    elif Path(target.image).is_file():
+        identity = f"sha256:{sha256_of(Path(target.image))}"
+        tagged = registry.manifest(artifacts.signed_tag(identity))
+        if tagged and (artifacts.only_layer(tagged) or {}).get("digest") == identity:
+            return tagged
+    return None
 
 
-def check(target: Target, registry: Registry, *, require_gpu: bool, out: Path | None) -> bool:
+def _signed_manifest(target: Target, registry: Registry, trust: Trust) -> Manifest:
+    """It runs nothing of the image: a forged one's Python could print any content digest."""
+    if not (manifest := _published_as(target, registry)):
+        raise Unproven(
+            f"{registry.repository} has no signature for {target.image}. A signature is for the "
+            "image or SIF as it was published, and not for one that was rebuilt or converted"
+        )
+    if not signatures.is_signed(registry, manifest.digest, trust):
+        raise Unproven(f"{target.image} is not signed by {trust}")
+    return manifest
+
+
+def _require_signed_papers(
+    registry: Registry, signed: Manifest, papers: dict[Kind, Fetched], digest: str, trust: Trust
+) -> None:
+    for kind in (CERTIFICATE, SBOM):
+        found = papers.get(kind)
+        if not (found and signatures.is_signed(registry, found.manifest.digest, trust)):
+            raise Unproven(f"its {kind.name} is not signed by {trust}")
+        if found.manifest.body.get("annotations", {}).get(artifacts.CONTENT_DIGEST) != digest:
+            raise Unproven(f"the {kind.name} that was found is for another image")
+        if not any(signatures.attested(registry, signed.digest, kind, trust)):
+            raise Unproven(f"it has no attestation of its {kind.name} by {trust}")
+    print(f"it is signed by {trust}, and so are its certificate and SBOM")
+
+
+def _check(
+    target: Target, registry: Registry, trust: Trust | None, require_gpu: bool, out: Path | None
+) -> None:
     registry.manifest("latest")  # a registry that is out of reach is reported before the slow part
+    signed = _signed_manifest(target, registry, trust) if trust else None
     with look_inside(target) as inside:
         files = verify(target, inside)
     digest, detail = files.digest, files.check.detail
     print(f"{target.image}: {digest}")
-    if (raw := artifacts.fetch(registry, artifacts.CERTIFICATE, digest)) is None:
-        print(f"FAILED: {registry.repository} has no certificate for this content; {detail}")
-        return False
-    certificate = stored.parse(raw, f"the certificate in {registry.repository}")
+    kinds = [CERTIFICATE, *[SBOM] * bool(out or trust)]
+    papers = {kind: found for kind in kinds if (found := artifacts.fetch(registry, kind, digest))}
+    if CERTIFICATE not in papers:
+        raise Unproven(f"{registry.repository} has no certificate for this content; {detail}")
+    if signed and trust:
+        _require_signed_papers(registry, signed, papers, digest, trust)
+    certificate = stored.parse(
+        papers[CERTIFICATE].content, f"the certificate in {registry.repository}"
+    )
     if certificate.content_digest != digest:
-        print(f"FAILED: the certificate that was found is for {certificate.content_digest}")
-        return False
+        raise Unproven(f"the certificate that was found is for {certificate.content_digest}")
     outcome = verdict(certificate.report)
     print(f"its {certificate.scope} certificate of {certificate.created}: {outcome}")
-    if out:
-        write_atomically(out / artifacts.CERTIFICATE.file_name, raw.decode())
-        if bill := artifacts.fetch(registry, artifacts.SBOM, digest):
-            write_atomically(out / artifacts.SBOM.file_name, bill.decode())
-    reason = certified.objection(certificate, stored.nearby(), allow_no_gpu=not require_gpu)
-    if reason:
-        print(f"FAILED: that certificate {reason}")
-    return reason is None
+    for kind, found in papers.items():
+        if out:
+            write_atomically(out / kind.file_name, found.content.decode())
+    if reason := certified.objection(certificate, stored.nearby(), allow_no_gpu=not require_gpu):
+        raise Unproven(f"that certificate {reason}")
+
+
+def check(
+    target: Target, registry: Registry, trust: Trust | None, *, require_gpu: bool, out: Path | None
+) -> bool:
+    try:
+        _check(target, registry, trust, require_gpu, out)
+    except Unproven as reason:
+        print(f"FAILED: {reason}")
+        return False
+    return True

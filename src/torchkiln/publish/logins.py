@@ -1,6 +1,5 @@
-"""The login that Docker, Podman or Apptainer has stored for a registry."""
+"""The login that Docker, Podman or Apptainer has stored, in the form that oras and cosign read."""
 
-import base64
 import json
 import os
 import re
@@ -8,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from torchkiln.util.process import ask
+from torchkiln.publish.repository import Repository, is_docker_hub, short_host
 from torchkiln_core.util.errors import KilnError
 
-Login = tuple[str, str]
+Config = dict[str, Any]  # as Docker's config.json
 
 
 def _files(engine: str) -> Iterator[Path]:
@@ -35,37 +34,41 @@ def _files(engine: str) -> Iterator[Path]:
         yield from filter(os.path.isfile, files[name])
 
 
-def _from_helper(name: str, host: str) -> Login | None:
-    if not (said := ask(f"docker-credential-{name}", "get", text=host, timeout=120)):
-        return None
-    answer = json.loads(said)
-    return answer["Username"], answer["Secret"]
+def _place(key: str) -> str:
+    """Docker may keep a login under an address, and Podman under a part of a registry."""
+    host, slash, path = re.sub(r"^\w+://([^/]+).*", r"\1", key).rstrip("/").partition("/")
+    return short_host(host.removesuffix(":443")) + slash + path
 
 
-def login_in(config: Mapping[str, Any], host: str, name: str) -> Login | None:
-    # Docker keeps its default registry's login under an address of the first API.
-    for key in (host, f"https://{host}/v1/"):
-        helper = config.get("credHelpers", {}).get(key) or config.get("credsStore")
-        if helper and (found := _from_helper(helper, key)):
-            return found
-    # Podman also keeps logins for a part of a registry: the longest that fits counts.
-    entries = {
-        re.sub(r"^\w+://([^/]+).*", r"\1", key).rstrip("/"): entry
-        for key, entry in config.get("auths", {}).items()
-    }
-    for key in sorted(entries, key=len, reverse=True):
-        if f"{host}/{name}/".startswith(f"{key}/") and entries[key].get("auth"):
-            user, _, password = base64.b64decode(entries[key]["auth"]).decode().partition(":")
-            return user, password
-    return None
+def _best(entries: Mapping[str, Any], repository: Repository) -> Any:
+    """Of those that fit, the one for the longest path."""
+    wanted = _place(str(repository)) + "/"
+    fitting = [key for key in entries if wanted.startswith(_place(key) + "/")]
+    return entries[max(fitting, key=lambda key: len(_place(key)))] if fitting else None
 
 
-def find_login(engine: str, host: str, name: str) -> Login | None:
+def login_in(config: Mapping[str, Any], repository: Repository) -> Config | None:
+    host = repository.host
+    keys = [host, *[f"https://index.{host}/v1/"] * is_docker_hub(host)]
+    entry = _best(config.get("auths", {}), repository)
+    if helper := _best(config.get("credHelpers", {}), repository):
+        return {"credsStore": helper}
+    if entry and (entry.get("auth") or entry.get("identitytoken") or entry.get("registrytoken")):
+        return {"auths": dict.fromkeys(keys, entry)}
+    # Docker leaves an empty entry for each login that it has handed to its store.
+    has_stored = entry is not None and config.get("credsStore")
+    return {"credsStore": config["credsStore"]} if has_stored else None
+
+
+def find_login(engine: str, repository: Repository) -> Config:
+    any_store = {}
     for path in _files(engine):
         try:
-            if login := login_in(json.loads(path.read_bytes()), host, name):
+            if login := login_in(config := json.loads(path.read_bytes()), repository):
                 return login
-        except (ValueError, KeyError, AttributeError, TypeError):
+            if config.get("credsStore"):  # one that needs no login, as a cloud's
+                any_store = {"credsStore": config["credsStore"]}
+        except (ValueError, AttributeError, TypeError):
             # Not the error's own text: that could quote a secret.
-            raise KilnError(f"{path} is damaged", f"Log in to {host} again.") from None
-    return None
+            raise KilnError(f"{path} is damaged", f"Log in to {repository.host} again.") from None
+    return any_store or {"auths": {}}

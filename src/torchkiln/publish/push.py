@@ -1,65 +1,30 @@
-"""`torchkiln publish`. All is pushed under immutable tags first; the moving ones move last."""
+"""`torchkiln publish`. All is pushed and signed under immutable tags; the moving ones move last."""
 
 import json
-import shlex
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from torchkiln.build.sif import make_sif
-from torchkiln.certificate import certified, stored
+from torchkiln.certificate import stored
 from torchkiln.container.inside import look_inside, verify
 from torchkiln.container.target import Target, apptainer_target
 from torchkiln.engines import Oci, find_apptainer
 from torchkiln.engines.launch import container_name
-from torchkiln.publish import artifacts, sbom
-from torchkiln.publish.artifacts import CERTIFICATE, SBOM, SIF
+from torchkiln.publish import artifacts, images, sbom
+from torchkiln.publish.admission import Request, choose
+from torchkiln.publish.artifacts import CERTIFICATE, SBOM, SIF, Kind
 from torchkiln.publish.registry import Manifest, Registry
-from torchkiln.util import paths, process
-from torchkiln_core.certify.certificate import Certificate
-from torchkiln_core.util.errors import CheckFailed, KilnError, say
+from torchkiln.publish.signatures import Signer
+from torchkiln.util import paths, platforms, process
+from torchkiln_core.util.errors import CheckFailed, say
 
 
-@dataclass(frozen=True)
-class Request:
-    name: str  # of the image or project, as the user typed it
-    certificates: Sequence[Path]  # the best of those that fit is used
-    sif: Path | None
-    allow_no_gpu: bool
-    others: Sequence[Certificate] = ()  # any of which may show that the image has failed since
-
-
-def objection(
-    certificate: Certificate,
-    digest: str | None,
-    allow_no_gpu: bool,
-    others: Sequence[Certificate] = (),
-) -> str | None:
-    if reason := certified.objection(certificate, others, allow_no_gpu=True):
-        return reason
-    if digest and certificate.content_digest != digest:
-        return f"is for {certificate.content_digest:.19}, and this image is {digest:.19}"
-    reason = certified.objection(certificate, allow_no_gpu=allow_no_gpu)
-    return reason and f"{reason} (--allow-no-gpu publishes it, marked as such)"
-
-
-def _choose(request: Request, digest: str | None) -> tuple[Path, bytes]:
-    """The best certificate's file and content, which may hold fields that we don't know."""
-    raw = {path: stored.read_bytes(path) for path in request.certificates}
-    found = {path: stored.parse(raw[path], path) for path in raw}
-    others = [*found.values(), *request.others]
-    reasons = {p: objection(c, digest, request.allow_no_gpu, others) for p, c in found.items()}
-    if fit := [path for path, reason in reasons.items() if not reason]:
-        path = max(fit, key=lambda path: found[path].level == "gpu")
-        return path, raw[path]
-    cause = "; ".join(f"{path} {reason}" for path, reason in reasons.items())
-    certify = f"torchkiln certify {shlex.quote(request.name)} --require-gpu"
-    raise CheckFailed(
-        f"{request.name} is not published: {cause or 'it has no certificate'}",
-        f"Run `{certify}`, or name a certificate with --certificate.",
-    )
+class Pushed(NamedTuple):
+    tag: str  # the immutable one
+    manifest: Manifest
 
 
 def _digest_of(target: Target) -> str:
@@ -68,28 +33,20 @@ def _digest_of(target: Target) -> str:
 
 
 def _ready_sif(target: Target, engine: Oci, named: Path | None, digest: str, spare: Path) -> Path:
-    path = named or paths.sif_of(target.label)
-    if named or path.exists():
+    """Unless the user names one, it is compressed with gzip, which every Apptainer can open."""
+    apptainer, path = find_apptainer(), named or paths.sif_of(target.label)
+    is_zstd = path.is_file() and apptainer.is_zstd(path)
+    if named or (path.exists() and not is_zstd):
         if path.is_file() and _digest_of(apptainer_target(path)) == digest:
+            if is_zstd:
+                say(f"{path} needs Apptainer 1.4; without --sif, one is made that any can open")
             return path
         if named:
             fix = "Make it again with `torchkiln sif`, or leave --sif out."
             raise CheckFailed(f"{named} is not a SIF of {target.image}", fix)
         say(f"{path} is of another image; making a SIF of this one")
-    make_sif(engine, find_apptainer(), target.image, spare)
+    make_sif(engine, apptainer, target.image, spare, compression="gzip")
     return spare
-
-
-@contextmanager
-def _labelled(engine: Oci, image: str, reference: str, labels: Mapping[str, str]) -> Iterator[None]:
-    """The same files and ENV, so the same content digest, with the certificate's level shown."""
-    with tempfile.TemporaryDirectory(prefix="torchkiln-") as context:
-        lines = (f"LABEL {name}={json.dumps(value)}" for name, value in labels.items())
-        engine.derive(image, reference, Path(context), *lines)
-    try:
-        yield
-    finally:
-        process.ask(engine.program, "rmi", reference)
 
 
 @contextmanager
@@ -103,23 +60,40 @@ def _held(engine: Oci, target: Target) -> Iterator[Target]:
         process.ask(engine.program, "rmi", name)
 
 
-def _push_image(
-    engine: Oci, image: str, registry: Registry, tag: str, notes: Mapping[str, str]
-) -> Manifest:
-    reference = f"{registry.repository}:{tag}"
-    say(f"pushing {reference}")
-    insecure = ["--tls-verify=false"] if registry.plain_http and engine.name == "podman" else []
-    with _labelled(engine, image, reference, notes):
-        process.run([engine.program, "push", *insecure, reference], f"pushing {reference}")
-    if not (manifest := registry.manifest(tag)):
-        raise KilnError(f"{reference} was pushed, and is not there", "Check the engine's mirrors.")
-    return manifest
+def _push_file(
+    registry: Registry, kind: Kind, file: Path, tag: str, notes: dict[str, str]
+) -> Pushed:
+    """An immutable tag that holds another file stays, and this file gets one with its hash."""
+    say(f"pushing the {kind.name}")
+    manifest = artifacts.upload(registry, kind, file, notes)
+    if registry.manifest(tag) not in (None, manifest):
+        tag += f"-{manifest.digest[7:19]}"
+    registry.tag(manifest, tag)
+    return Pushed(tag, manifest)
 
 
-def publish(engine: Oci, target: Target, registry: Registry, request: Request) -> list[str]:
-    """Returns the tags. A rerun pushes only what is missing."""
-    _choose(request, None)
-    registry.require_push()
+def _sign(
+    signer: Signer, image: Manifest, pushed: dict[Kind, Pushed], files: dict[Kind, Path]
+) -> None:
+    say("signing")
+    for kind in (CERTIFICATE, SBOM):
+        signer.sign(pushed[kind].manifest)
+    sif = pushed[SIF].manifest
+    for subject, known_by in ((image, image.body["config"]), (sif, sif.body["layers"][0])):
+        signer.sign(subject)
+        for kind in (CERTIFICATE, SBOM):
+            signer.attest(subject, kind, files[kind])
+        signer.registry.tag(subject, artifacts.signed_tag(known_by["digest"]))
+
+
+def publish(
+    engine: Oci, target: Target, registry: Registry, request: Request, signer: Signer | None = None
+) -> list[str]:
+    """Returns the tags. A rerun sends only what is missing."""
+    forms = {kind: artifacts.accepted_form(registry, kind) for kind in (CERTIFICATE, SBOM, SIF)}
+    platform = engine.platform_of(target.image)
+    for_all = target.label.removesuffix(f"-{platform.architecture}")
+    label = for_all + f"-{platform.architecture}" * (platform != platforms.AMD64)
     paths.DIST.mkdir(exist_ok=True)  # a SIF may be too large for /tmp
     with (
         _held(engine, target) as held,
@@ -127,36 +101,49 @@ def publish(engine: Oci, target: Target, registry: Registry, request: Request) -
     ):
         with look_inside(held) as inside:
             digest = verify(held, inside).digest
-        source, raw = _choose(request, digest)
+        source, raw = choose(request, digest)
         level = stored.parse(raw, source).level
         notes = {artifacts.LEVEL: level, artifacts.CONTENT_DIGEST: digest}
-        fixed = f"{target.label}-{digest[7:23]}" + ("" if level == "gpu" else "-no-gpu")
-        files = {kind: Path(scratch, kind.file_name) for kind in (CERTIFICATE, SBOM, SIF)}
+        fixed = f"{label}-{digest[7:23]}" + ("" if level == "gpu" else "-no-gpu")
+        files = {kind: Path(scratch, kind.file_name) for kind in forms}
         files[CERTIFICATE].write_text(json.dumps(json.loads(raw), indent=1) + "\n")
         files[SBOM].write_text(json.dumps(sbom.of_image(held, inside.python, digest), indent=1))
         say(f"publishing {target.label} with {source}, level {level}")
 
-        # An immutable tag that exists is for this very content, and stays as it is.
-        pushed = {kind: registry.manifest(f"{fixed}-{kind.name}") for kind in files}
-        if not pushed[SIF]:
+        # What is there already is of this content, by its tag. But we sign only what we have sent.
+        old_sif = None if signer or request.sif else registry.manifest(f"{fixed}-sif")
+        old_image = None if signer else registry.manifest(fixed)
+        if not old_sif:
             files[SIF] = _ready_sif(held, engine, request.sif, digest, files[SIF])
-        image = registry.manifest(fixed) or _push_image(engine, held.image, registry, fixed, notes)
-        moves = {}
-        for kind, file in files.items():
-            if not (manifest := pushed[kind]):
-                say(f"pushing the {kind.name}")
-                manifest = artifacts.upload(registry, kind, file, notes)
-                registry.tag(manifest, f"{fixed}-{kind.name}")
-            lookup = artifacts.lookup_tag(kind, digest)
-            # A no-gpu certificate never takes the place of a gpu one for the same content.
-            if kind != SIF and (level == "gpu" or not registry.manifest(lookup)):
-                registry.tag(manifest, lookup)
-            moves[f"{target.label}-{kind.name}"] = manifest
-    moves[target.label] = image
-    for tag, manifest in moves.items():
-        registry.tag(manifest, tag)
-    return [
-        tag
-        for moving in reversed(moves)
-        for tag in (moving, moving.replace(target.label, fixed, 1))
-    ]
+
+        def push(kind: Kind) -> Pushed:
+            return _push_file(registry, forms[kind], files[kind], f"{fixed}-{kind.name}", notes)
+
+        pushed = {kind: push(kind) for kind in (CERTIFICATE, SBOM)}
+        if old_image:
+            image = Pushed(fixed, old_image)
+        else:
+            image = Pushed(*images.push(engine, held.image, registry, fixed, notes))
+        pushed[SIF] = Pushed(f"{fixed}-sif", old_sif) if old_sif else push(SIF)
+        if signer:
+            _sign(signer, image.manifest, pushed, files)
+
+    for kind in (CERTIFICATE, SBOM):
+        # A no-gpu certificate never takes the place of a gpu one for the same content.
+        old = registry.manifest(lookup := artifacts.lookup_tag(kind, digest))
+        if (
+            level == "gpu"
+            or not old
+            or old.body.get("annotations", {}).get(artifacts.LEVEL) != "gpu"
+        ):
+            registry.tag(pushed[kind].manifest, lookup)
+    moves = {f"{label}-{kind.name}": each for kind, each in pushed.items()} | {label: image}
+    combined, others = images.with_other_platforms(registry, for_all, image.manifest, platform)
+    if combined != image.manifest:
+        registry.tag(combined, combined.digest)
+        if signer:
+            signer.sign_index(combined, others)
+    moves[for_all] = Pushed(image.tag, combined)
+    for tag, each in moves.items():
+        registry.tag(each.manifest, tag)
+    return list(dict.fromkeys(t for tag in reversed(moves) for t in (tag, moves[tag].tag)))

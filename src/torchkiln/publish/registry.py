@@ -1,208 +1,156 @@
-"""The few calls of the OCI distribution API that publishing needs. Files are streamed."""
+"""One repository of a registry, through the program oras."""
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Mapping
-from http.cookiejar import DefaultCookiePolicy
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urljoin, urlsplit
 
-import requests
-from requests.auth import AuthBase, HTTPBasicAuth
-
+from torchkiln.build import host_tools
 from torchkiln.publish.logins import find_login
-from torchkiln.util import network
+from torchkiln.publish.repository import Repository
+from torchkiln.util import network, process
+from torchkiln.util.process import ProgramFailed
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.files import sha256_of
 
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
-_ACCEPTED = (
-    OCI_MANIFEST,
-    "application/vnd.oci.image.index.v1+json",
-    "application/vnd.docker.distribution.manifest.v2+json",
-    "application/vnd.docker.distribution.manifest.list.v2+json",
-)
-_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-_HOST = r"localhost(?::\d+)?|\w[\w-]*(?:\.[\w-]+)+(?::\d+)?|\w[\w-]*:\d+"
-_REPOSITORY = re.compile(rf"({_HOST})/({_PART}(?:/{_PART})*)", re.ASCII)
-TIMEOUT = (30, 900)  # a registry may hash gigabytes before it answers
-
-
-class Manifest(NamedTuple):
-    media_type: str
-    raw: bytes
-
-    @property
-    def body(self) -> dict[str, Any]:
-        return dict(json.loads(self.raw))
-
-
-class Repository(NamedTuple):
-    host: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.host}/{self.name}"
-
-    @property
-    def is_local(self) -> bool:
-        return bool(re.fullmatch(r"(localhost|127(\.\d+){3})(:\d+)?", self.host))
-
-
-def parse_repository(text: str) -> Repository:
-    if not (match := _REPOSITORY.fullmatch(text)):
-        shown = re.sub(r"[^/]*@", "***@", text)
-        raise KilnError(
-            f"{shown!r} is not a repository",
-            "Use the form HOST/NAME, in lower case, with no scheme, login or tag.",
-        )
-    return Repository(match[1], match[2])
-
-
-class _Bearer(AuthBase):
-    def __init__(self, token: str) -> None:
-        self._token = token
-
-    def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers["Authorization"] = f"Bearer {self._token}"
-        return request
-
-
-class Registry:
-    def __init__(self, repository: Repository, engine: str, *, plain_http: bool = False) -> None:
-        self.repository = repository
-        self.plain_http = plain_http
-        self._engine = engine
-        self._auth: AuthBase | None = None
-        self._session = requests.Session()
-        # Harbor takes a client that returns its cookie for a browser, and refuses its uploads.
-        self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
-        self._session.trust_env = not repository.is_local  # no proxy for this machine
-        bundle = network.ca_bundle()
-        self._verify = str(bundle) if bundle else True
-        # As for Docker, a registry on this machine need not speak TLS.
-        if repository.is_local and not plain_http:
-            try:
-                self._session.get(self._url("/v2/"), verify=self._verify, timeout=TIMEOUT)
-            except requests.RequestException as error:
-                self.plain_http = "CERTIFICATE_VERIFY_FAILED" not in str(error)
-
-    def _url(self, path: str) -> str:
-        root = f"{'http' if self.plain_http else 'https'}://{self.repository.host}"
-        return urljoin(f"{root}/v2/{self.repository.name}/", path)
-
-    def _send(self, method: str, url: str, auth: AuthBase | None, **more: Any) -> requests.Response:
-        try:
-            return self._session.request(
-                method, url, auth=auth, verify=self._verify, timeout=TIMEOUT, **more
-            )
-        except requests.exceptions.SSLError:
-            fix = "Set SSL_CERT_FILE to your CA bundle; if it has no TLS, pass --plain-http."
-            raise KilnError(f"no trusted TLS connection to {urlsplit(url).netloc}", fix) from None
-        except requests.RequestException as error:  # its text may hold a signed URL
-            raise KilnError(
-                f"the connection to {urlsplit(url).netloc} failed ({type(error).__name__})",
-                "Check the name, the network and https_proxy, and try again.",
-            ) from None
-
-    def _answer(self, challenge: str) -> AuthBase | None:
-        login = find_login(self._engine, *self.repository)
-        basic = HTTPBasicAuth(*(each.encode() for each in login)) if login else None
-        scheme, _, rest = challenge.partition(" ")
-        fields = dict(re.findall(r'(\w+)="([^"]*)"', rest))
-        if scheme.lower() != "bearer" or not (realm := fields.get("realm")):
-            return basic
-        query = {name: fields[name] for name in ("service", "scope") if name in fields}
-        is_safe = self.plain_http or realm.startswith("https://")
-        response = self._send("GET", realm, basic if is_safe else None, params=query)
-        try:
-            granted = response.json()
-            return _Bearer(granted.get("token") or granted["access_token"])
-        except (ValueError, KeyError, AttributeError):
-            return None
-
-    def _call(
-        self, method: str, path: str, *, file: Path | None = None, **more: Any
-    ) -> requests.Response:
-        """The response, unless it is an error other than that something is absent."""
-        url = self._url(path)
-        # An upload may be sent on to a storage service, which must not see the login.
-        is_ours = urlsplit(url).netloc == self.repository.host
-
-        def attempt() -> requests.Response:
-            auth = self._auth if is_ours else None
-            if file is None:
-                return self._send(method, url, auth, **more)
-            with file.open("rb") as data:
-                return self._send(method, url, auth, data=data, **more)
-
-        response = attempt()
-        if response.status_code == 401 and is_ours:  # at first, and whenever a token has expired
-            self._auth = self._answer(response.headers.get("WWW-Authenticate", ""))
-            response = attempt()
-        if response.status_code in (401, 403):
-            raise KilnError(
-                f"{self.repository.host} denies access to {self.repository.name}",
-                f"Run `{_LOGIN[self._engine]}{self.repository.host}`, and check your rights.",
-            )
-        if not response.ok and not (response.status_code == 404 and method in ("GET", "HEAD")):
-            codes = ", ".join(re.findall(r'"code": ?"(\w+)"', response.text)) or response.reason
-            raise KilnError(
-                f"{self.repository.host} refused a {method}: {response.status_code} {codes}",
-                "Check the repository's name and quota, and that it takes OCI artifacts.",
-            )
-        return response
-
-    def _no_registry(self) -> KilnError:
-        return KilnError(
-            f"{self.repository.host} does not answer as a registry",
-            "Name the host of its API: for Docker Hub, the one that `docker info` calls Registry.",
-        )
-
-    def _start_upload(self) -> str:
-        if not (location := self._call("POST", "blobs/uploads/").headers.get("Location")):
-            raise self._no_registry()
-        return location
-
-    def require_push(self) -> None:
-        """Find out before the slow work. A registry drops an upload that is never finished."""
-        self._start_upload()
-
-    def manifest(self, tag: str) -> Manifest | None:
-        response = self._call("GET", f"manifests/{tag}", headers={"Accept": ", ".join(_ACCEPTED)})
-        if not response.ok:
-            return None
-        if "json" not in (media_type := response.headers.get("Content-Type", "")):
-            raise self._no_registry()
-        return Manifest(media_type, response.content)
-
-    def tag(self, manifest: Manifest, tag: str) -> None:
-        """One request: the tag names the old manifest or the new one, never a part."""
-        headers = {"Content-Type": manifest.media_type}
-        self._call("PUT", f"manifests/{tag}", data=manifest.raw, headers=headers)
-
-    def upload(self, file: Path, media_type: str) -> dict[str, Any]:
-        digest = f"sha256:{sha256_of(file)}"
-        if not self._call("HEAD", f"blobs/{digest}").ok:
-            headers = {"Content-Type": "application/octet-stream"}
-            self._call(
-                "PUT", self._start_upload(), file=file, params={"digest": digest}, headers=headers
-            )
-        return {"mediaType": media_type, "digest": digest, "size": file.stat().st_size}
-
-    def download(self, descriptor: Mapping[str, Any]) -> bytes:
-        data = self._call("GET", f"blobs/{descriptor['digest']}").content
-        if f"sha256:{hashlib.sha256(data).hexdigest()}" != descriptor["digest"]:
-            raise KilnError(
-                f"{self.repository} sent a damaged file", "Try again, or publish again."
-            )
-        return data
-
+OCI_INDEX = "application/vnd.oci.image.index.v1+json"
+Descriptor = dict[str, Any]
 
 _LOGIN = {
     "docker": "docker login ",
     "podman": "podman login ",
     "apptainer": "apptainer registry login -u USER oras://",
 }
+_NO_TLS = "server gave HTTP response to HTTPS client"
+
+
+class Manifest(NamedTuple):
+    raw: bytes
+
+    @classmethod
+    def of(cls, body: Mapping[str, Any]) -> "Manifest":
+        return cls(json.dumps({"schemaVersion": 2, **body}).encode())
+
+    @property
+    def body(self) -> dict[str, Any]:
+        return dict(json.loads(self.raw))
+
+    @property
+    def digest(self) -> str:
+        return f"sha256:{hashlib.sha256(self.raw).hexdigest()}"
+
+    @property
+    def media_type(self) -> str:
+        body = self.body  # OCI lets a manifest leave its type out
+        return str(body.get("mediaType") or (OCI_INDEX if "manifests" in body else OCI_MANIFEST))
+
+
+class Absent(KilnError):
+    """The registry has nothing of that name."""
+
+
+class Refused(KilnError):
+    """The registry does not take a manifest of that form."""
+
+
+class Registry:
+    def __init__(self, repository: Repository, engine: str, scratch: Path, plain_http: bool):
+        self.repository, self.plain_http, self.scratch = repository, plain_http, scratch
+        self._engine, self._oras = engine, host_tools.program("oras")
+        (scratch / "config.json").write_text(json.dumps(find_login(engine, repository)))
+        # For oras and cosign.
+        self.env = os.environ | {"DOCKER_CONFIG": str(scratch)}
+        self.env |= {"SSL_CERT_FILE": str(bundle)} if (bundle := network.ca_bundle()) else {}
+
+    def reference(self, name: str) -> str:
+        """Of a tag or a digest."""
+        return f"{self.repository}{'@' if ':' in name else ':'}{name}"
+
+    def _explained(self, failure: ProgramFailed) -> KilnError:
+        host = self.repository.host
+        # The text may hold a signed URL.
+        said = re.sub(r"\?[^\s\"]+", "", failure.output).strip().removeprefix("Error")[:600]
+        for pattern, kind, cause, fix in (
+            (
+                r"credential not found|unauthorized|denied|code 40[13]",
+                KilnError,
+                f"{host} denies access to {self.repository.name}",
+                f"Run `{_LOGIN[self._engine]}{host}`, and check your rights.",
+            ),
+            (
+                r"manifest.invalid|unsupported|media ?type|code 415",
+                Refused,
+                f"{host} refused a manifest",
+                "Have its administrator allow these media types, or use another registry.",
+            ),
+            (
+                r"(sha256:\w+|:[\w.-]+): not found$|name unknown",
+                Absent,
+                f"{self.repository} lacks something",
+                "Check the repository's name, or publish again.",
+            ),
+            (
+                rf"x509|tls: |{_NO_TLS}",
+                KilnError,
+                f"no trusted TLS connection to {host}",
+                "Set SSL_CERT_FILE to your CA bundle; if it has no TLS, pass --plain-http.",
+            ),
+        ):
+            if re.search(pattern, said, re.IGNORECASE | re.MULTILINE):
+                return kind(f"{cause}\n  | oras{said}", fix)
+        fix = "Check its name, the network, https_proxy and the repository's quota, and try again."
+        return KilnError(f"a request to {host} failed\n  | oras{said}", fix)
+
+    def _run(self, *arguments: str | Path) -> None:
+        command = [self._oras, *arguments, f"--plain-http={self.plain_http}".lower()]
+        try:
+            process.run(command, "oras", env=self.env)
+        except ProgramFailed as failure:
+            # As for Docker, a registry on this machine need not speak TLS.
+            if not (self.repository.is_local and _NO_TLS in failure.output) or self.plain_http:
+                raise self._explained(failure) from None
+            self.plain_http = True
+            self._run(*arguments)
+
+    def _fetch(self, kind: str, name: str) -> bytes:
+        """oras checks what it gets against the digest."""
+        self._run(kind, "fetch", f"--output={self.scratch / 'fetched'}", self.reference(name))
+        return (self.scratch / "fetched").read_bytes()
+
+    def manifest(self, name: str) -> Manifest | None:
+        try:
+            found = Manifest(self._fetch("manifest", name))
+            if found.body.get("schemaVersion"):
+                return found
+        except Absent:
+            return None
+        except (ValueError, TypeError):
+            pass
+        raise KilnError(f"{self.repository.host} does not answer as a registry", "Check its name.")
+
+    def download(self, descriptor: Descriptor) -> bytes:
+        return self._fetch("blob", descriptor["digest"])
+
+    def tag(self, manifest: Manifest, tag: str) -> None:
+        """One request: the tag names the old manifest or the new one, never a part."""
+        (file := self.scratch / "manifest").write_bytes(manifest.raw)
+        kind = f"--media-type={manifest.media_type}"
+        self._run("manifest", "push", kind, self.reference(tag), file)
+
+    def upload(self, file: Path) -> Descriptor:
+        """It sends nothing if the registry has the file."""
+        digest = f"sha256:{sha256_of(file)}"
+        self._run("blob", "push", self.reference(digest), file.absolute())
+        return {"digest": digest, "size": file.stat().st_size}
+
+
+@contextmanager
+def connect(repository: Repository, engine: str, *, plain_http: bool = False) -> Iterator[Registry]:
+    with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:  # private: it holds the login
+        yield Registry(repository, engine, Path(folder), plain_http)

@@ -26,6 +26,17 @@ rows = [[*map(d.metadata.get, fields), d.read_text("INSTALLER")] for d in found]
 print(json.dumps([files, rows]))
 """
 Component = dict[str, Any]
+# conda-forge publishes no advisories, so a scanner finds those of its packages by these names.
+_CPES = {
+    "bzip2": "bzip:bzip2",
+    "libexpat": "libexpat_project:libexpat",
+    "liblzma": "tukaani:xz",
+    "libsqlite": "sqlite:sqlite",
+    "libzlib": "zlib:zlib",
+    "ncurses": "invisible-island:ncurses",
+    "openssl": "openssl:openssl",
+    "python": "python:python",
+}
 
 
 def _component(kind: str, name: str, version: str, sha256: str = "", **more: str) -> Component:
@@ -42,14 +53,35 @@ def _component(kind: str, name: str, version: str, sha256: str = "", **more: str
     }
 
 
-def _debian(files: Mapping[str, str]) -> Iterator[Component]:
+def _system(files: Mapping[str, str]) -> tuple[str, str]:
     release = dict(re.findall(r'^(\w+)="?([^"\n]*)', files.get("os-release", ""), re.MULTILINE))
-    vendor = release.get("ID", "debian")
-    kind, distro = f"deb/{vendor}", f"{vendor}-{release.get('VERSION_ID', '')}"
+    return release.get("ID", "debian"), release.get("VERSION_ID", "")
+
+
+def _system_component(files: Mapping[str, str]) -> Component:
+    """By this, grype knows whose advisories apply."""
+    vendor, version = _system(files)
+    said = {"syft:distro:id": vendor, "syft:distro:versionID": version}
+    properties = [{"name": name, "value": value} for name, value in said.items()]
+    return {
+        "type": "operating-system",
+        "name": vendor,
+        "version": version,
+        "properties": properties,
+    }
+
+
+def _debian(files: Mapping[str, str]) -> Iterator[Component]:
+    vendor, release = _system(files)
+    kind, distro = f"deb/{vendor}", f"{vendor}-{release}"
+    hashes = dict(re.findall(r"^(\S+) sha256:(\w+)$", files.get("system.lock", ""), re.MULTILINE))
     for stanza in map(HeaderParser().parsestr, files.get("status", "").split("\n\n")):
         if stanza.get("Status", "").endswith(" installed"):
             name, version, arch = (stanza[key] for key in ("Package", "Version", "Architecture"))
-            yield _component(kind, name, version, arch=arch, distro=distro)
+            # Debian's advisories name the source package: `NAME`, or `NAME (VERSION)`.
+            source = re.sub(r" \((.*)\)", r"@\1", stanza.get("Source", ""))
+            more = {"arch": arch, "distro": distro} | ({"upstream": source} if source else {})
+            yield _component(kind, name, version, hashes.get(f"{name}={version}", ""), **more)
     # An nvcc from Debian is unpacked, so dpkg does not know it.
     for pin in re.findall(r"^([^#=]+?)=(\S+) sha256:(\w+)$", files.get("debian.lock", ""), re.M):
         yield _component(kind, pin[0].split()[-1], pin[1], pin[2], distro=distro)
@@ -59,7 +91,9 @@ def _conda(files: Mapping[str, str]) -> Iterator[Component]:
     pins = CONDA_PIN.findall(files.get("conda.lock", "") + files.get("nvcc.lock", ""))
     for subdir, _, name, version, build, sha256 in pins:
         more = {"build": build, "channel": "conda-forge", "subdir": subdir}
-        yield _component("conda", name, version, sha256, **more)
+        component = _component("conda", name, version, sha256, **more)
+        cpe = _CPES.get(name)
+        yield component | ({"cpe": f"cpe:2.3:a:{cpe}:{version}:*:*:*:*:*:*:*"} if cpe else {})
 
 
 def _wheels(distributions: list[list[str | None]]) -> Iterator[Component]:
@@ -88,7 +122,10 @@ def assemble(
             },
             "component": {"type": "container", "name": name, "version": digest},
         },
-        "components": [each for _, each in sorted({c["purl"]: c for c in found}.items())],
+        "components": [
+            *(each for _, each in sorted({c["purl"]: c for c in found}.items())),
+            _system_component(files),
+        ],
     }
 
 

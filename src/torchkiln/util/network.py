@@ -113,6 +113,7 @@ def write_secrets(folder: Path, suite: str, channel: str, index: str | None) -> 
     """Files for the build's secret mounts, which leave no trace in layers or history."""
     env = download_env() | index_env(index) | {"DEBIAN_SOURCES": "\n".join(debian_sources(suite))}
     env |= {"APT_PROXY": apt_proxy(), "CONDA_FORGE": channel}
+    env["DEBIAN_SNAPSHOT"] = os.environ.get("TORCHKILN_DEBIAN_SNAPSHOT", "")
     network, ca = folder / "network", folder / "ca"
     network.write_text("".join(f"export {k}={shlex.quote(v)}\n" for k, v in env.items()))
     bundle = ca_bundle()

@@ -26,7 +26,17 @@ _CAUSES = (
     (
         r"no space left on device|enough free space|disk quota exceeded",
         "the disk is full",
-        "Free some space (a build needs 15 GB; see `docker system df`), and try again.",
+        "Free some space (a build needs 20 GB; see `docker system df`), and try again.",
+    ),
+    (
+        r"the lock can't be followed",
+        "Debian's locked packages can't all be had",
+        "Run `torchkiln lock --upgrade`, set TORCHKILN_DEBIAN_SNAPSHOT, or leave --locked out.",
+    ),
+    (
+        r"exec format error",
+        "this host can't run programs of that image's platform",
+        "Install qemu-user-static and binfmt-support, or work on such a host.",
     ),
     (
         r"hash mismatch|hash sum mismatch|checksum mismatch"

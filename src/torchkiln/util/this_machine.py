@@ -1,9 +1,14 @@
-"""Whether this host offers a GPU."""
+"""What this host offers: a GPU, and the emulation of another CPU."""
 
 import os
+from pathlib import Path
 
+from torchkiln.util import platforms
 from torchkiln.util.process import ask
 from torchkiln_core.host import driver
+from torchkiln_core.util.errors import KilnError
+
+EMULATORS = Path("/proc/sys/fs/binfmt_misc")
 
 
 def has_gpu() -> bool:
@@ -15,3 +20,13 @@ def has_gpu() -> bool:
 def gpu_env() -> dict[str, str]:
     """A job's share of the GPUs holds in the container too."""
     return {name: os.environ[name] for name in ["CUDA_VISIBLE_DEVICES"] if name in os.environ}
+
+
+def require_runnable(platform: platforms.Platform) -> None:
+    """Where the kernel's list of emulators is not mounted, only trying can tell."""
+    is_listed = (EMULATORS / "status").exists()
+    if platform.suffix and is_listed and not any(EMULATORS.glob(f"*{platform.machine}*")):
+        raise KilnError(
+            f"this host can't run programs for {platform}",
+            "Install qemu-user-static and binfmt-support, or work on such a host.",
+        )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from torchkiln.util import network, process
+from torchkiln.util import network, platforms, process
 from torchkiln.util.process import ProgramFailed
 from torchkiln_core.util.process import Command
 
@@ -44,6 +44,7 @@ def pin(
     prefer: str = "",
     overrides: Sequence[str] = (),
     only_wheels: bool = True,
+    platform: platforms.Platform = platforms.AMD64,
 ) -> str:
     """Pins, in pip's format. The pins in `prefer` stay wherever they still fit."""
     with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
@@ -53,7 +54,12 @@ def pin(
         pins.write_text(prefer)  # uv prefers the versions that it finds in its output file
         arguments: Command = [
             *("pip", "compile", wanted, "--output-file", pins, "--overrides", forced, "--quiet"),
-            *("--python-version", python, "--python-platform", "x86_64-manylinux_2_31"),
+            *(
+                "--python-version",
+                python,
+                "--python-platform",
+                f"{platform.machine}-manylinux_2_31",
+            ),
             *["--only-binary=:all:"] * only_wheels,
             *("--no-annotate", "--no-header", "--no-config", *flags),
         ]

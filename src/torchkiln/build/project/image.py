@@ -36,6 +36,7 @@ class Build:
     env: Mapping[str, str]  # for builds from source
     base: str | None = None
     no_cache: bool = False
+    locked: bool = False
 
 
 def _hash(*parts: object) -> str:
@@ -44,7 +45,7 @@ def _hash(*parts: object) -> str:
 
 def env_for_extensions(variant: Variant) -> dict[str, str]:
     """With no GPU in sight, an extension is built for all that the stack claims."""
-    listed = ";".join(f"{gpu // 10}.{gpu % 10}" for gpu in variant.stack.gpus)
+    listed = ";".join(f"{gpu // 10}.{gpu % 10}" for gpu in variant.gpus)
     return {"TORCH_CUDA_ARCH_LIST": listed, "FORCE_CUDA": "1"}
 
 
@@ -65,7 +66,7 @@ def _inputs(build: Build, sources: Sources, files: Mapping[str, Path]) -> str:
     ours = (p for top in (paths.IMAGES, paths.CORE) for p in sorted(top.rglob("*")) if p.is_file())
     hashes = [sha256_of(path) for path in (*ours, *files.values()) if path.suffix != ".pyc"]
     packages = (build.lock.packages, sources.all, build.project.debian_packages)
-    return _hash(_toolchain(build), build.variant.name, build.base, packages, hashes)
+    return _hash(_toolchain(build), build.variant.name, build.base, build.locked, packages, hashes)
 
 
 def _released(package: Package, file: Path | None) -> dict[str, object]:
@@ -128,7 +129,7 @@ def build_project(engine: Oci, build: Build) -> str:
     labels = ((engine.inspect(packages) or {}).get("Config") or {}).get("Labels") or {}
     has_packages = labels.get(_INPUTS) == inputs and not build.no_cache
     if not has_packages:
-        build_image(engine, variant, base=build.base, no_cache=build.no_cache)
+        build_image(engine, variant, base=build.base, no_cache=build.no_cache, locked=build.locked)
     with process.logged(variant.name), tempfile.TemporaryDirectory(prefix="torchkiln-") as name:
         folder, context = Path(name), Path(name, "context")
         copy_scripts(context)

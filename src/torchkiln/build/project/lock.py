@@ -17,7 +17,7 @@ from torchkiln.matrix.project.files import Project
 from torchkiln.matrix.project.packages import Package
 from torchkiln.matrix.project.resolve import Resolver, Runner
 from torchkiln.matrix.project.servers import Servers
-from torchkiln.util import uv
+from torchkiln.util import platforms, uv
 from torchkiln.util.process import ProgramFailed
 from torchkiln_core.util.errors import KilnError, say
 from torchkiln_core.util.stubs import stub_requirement
@@ -72,7 +72,7 @@ def _with_locks(
     kept = {lock.name: lock for lock in locks_of(previous)} if previous else {}
     for lock in locks_of(variant):
         if lock.name in kept and kept[lock.name].path.exists():
-            variant.recipe.mkdir(exist_ok=True)
+            variant.locks.mkdir(parents=True, exist_ok=True)
             lock.path.write_text(kept[lock.name].path.read_text())
     variant_lock.lock(variant)
     return variant
@@ -87,7 +87,15 @@ def _hashed(package: Package, python: str, servers: Servers) -> Package:
         package.index and servers.private(package.index),
     )
     pin = package.model_copy(update={"url": package.url and servers.private(package.url)}).pin
-    pins = uv.pin([pin], python, f"hashing {package.name}", *flags, index=index, only_wheels=False)
+    pins = uv.pin(
+        [pin],
+        python,
+        f"hashing {package.name}",
+        *flags,
+        index=index,
+        only_wheels=False,
+        platform=platforms.target(),
+    )
     hashes = tuple(word[7:] for word in pins.split() if word.startswith("--hash="))
     return package.model_copy(update={"hashes": hashes})
 

@@ -13,12 +13,17 @@ from torchkiln.matrix.model import Name
 from torchkiln.matrix.project.files import Options
 from torchkiln.matrix.project.packages import Package
 from torchkiln.matrix.project.requirements import read_text
+from torchkiln.util import platforms
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.files import write_atomically
 
-FILE = "torchkiln.lock"
 FORMAT = 1
 _HEADER = "# Written by torchkiln. Commit it; do not edit it.\n"
+
+
+def name_for(platform: platforms.Platform, stem: str = "torchkiln") -> str:
+    is_usual = platform == platforms.AMD64
+    return f"{stem}.lock" if is_usual else f"{stem}.{platform.architecture}.lock"
 
 
 class ProjectLock(BaseModel):

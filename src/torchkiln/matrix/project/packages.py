@@ -14,11 +14,11 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from pydantic import BaseModel, ConfigDict
 
 from torchkiln.matrix.project.servers import is_usual
+from torchkiln.util.platforms import target
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.versions import release
 
 GLIBC = 36  # the minor version, in Debian bookworm
-PLATFORM = f"x86_64-manylinux_2_{GLIBC}"
 _ON_PYPI = re.compile(r"/packages/\w\w/\w\w/\w{60}/")  # how it, and its mirrors, name their files
 
 
@@ -52,11 +52,15 @@ class Unusable(KilnError):
     """A locked package has no file for this Python. Another Python may do."""
 
 
+def platform_for_uv() -> str:
+    return f"{target().machine}-manylinux_2_{GLIBC}"
+
+
 @cache
-def _tags(python: str) -> frozenset[tags.Tag]:
+def _tags(python: str, machine: str) -> frozenset[tags.Tag]:
     names = ["linux", "manylinux1", "manylinux2010", "manylinux2014"]
     names += [f"manylinux_2_{minor}" for minor in range(5, GLIBC + 1)]
-    platforms, abi = [f"{name}_x86_64" for name in names], "cp" + python.replace(".", "")
+    platforms, abi = [f"{name}_{machine}" for name in names], "cp" + python.replace(".", "")
     built = tags.cpython_tags(release(python), [abi], platforms)
     return frozenset([*built, *tags.compatible_tags(release(python), abi, platforms)])
 
@@ -69,7 +73,7 @@ def _markers(python: str, extras: Collection[str], groups: Collection[str]) -> d
         "os_name": "posix",
         "implementation_name": "cpython",
         "implementation_version": newest,
-        "platform_machine": "x86_64",
+        "platform_machine": target().machine,
         "platform_system": "Linux",
         "sys_platform": "linux",
         "platform_python_implementation": "CPython",
@@ -85,7 +89,11 @@ def _file_name(file: Mapping[str, Any]) -> str:
 
 def _from_files(entry: Mapping[str, Any], python: str, index: str | None) -> dict[str, Any]:
     wheels = entry.get("wheels", [])
-    files = [w for w in wheels if _tags(python) & parse_wheel_filename(_file_name(w))[3]]
+    files = [
+        w
+        for w in wheels
+        if _tags(python, target().machine) & parse_wheel_filename(_file_name(w))[3]
+    ]
     files = files or [file for file in [entry.get("sdist") or entry.get("archive")] if file]
     if not files:
         cause = f"{entry['name']} {entry.get('version')} has no file for Python {python} on Linux"

@@ -11,7 +11,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from torchkiln.matrix.project.files import Project, read_toml, table
-from torchkiln.matrix.project.packages import PLATFORM, Package, read_packages
+from torchkiln.matrix.project.packages import Package, platform_for_uv, read_packages
 from torchkiln.matrix.project.servers import Servers
 from torchkiln.util import network, uv
 from torchkiln.util.process import ProgramFailed
@@ -131,7 +131,7 @@ class Resolver:
             (pins := scratch / "pins.txt").write_text(f"{self.prefer}\n{prefer}")
             arguments: list[str | Path] = [
                 *("pip", "compile", *self._sources(scratch), torch, "--constraints", limits),
-                *("--python-version", python, "--python-platform", PLATFORM, "--quiet"),
+                *("--python-version", python, "--python-platform", platform_for_uv(), "--quiet"),
                 *["--no-config"] * (not self.project.is_whole),
             ]
             if self.project.requirements:  # as pip reads such files: the best version of any index

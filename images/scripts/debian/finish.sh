@@ -1,24 +1,7 @@
 #!/bin/bash
-# Install debian-packages.txt, and remove all that would differ between two builds.
+# Name the compilers, and remove all that would differ between two builds.
 set -euo pipefail
 umask 022
-echo "==> installing Debian's packages"
-# shellcheck source=images/scripts/use-host-network.sh
-source /tmp/build/use-host-network.sh
-export DEBIAN_FRONTEND=noninteractive
-
-cat > /etc/dpkg/dpkg.cfg.d/torchkiln <<'END'
-path-exclude=/usr/share/doc/*
-path-include=/usr/share/doc/*/copyright
-path-exclude=/usr/share/info/*
-path-exclude=/usr/share/locale/*
-path-exclude=/usr/share/man/*
-END
-mapfile -t packages < <(sed -e 's/ *#.*//' -e '/^$/d' -e "s/@GCC@/$GCC/" /tmp/build/debian-packages.txt)
-host_apt update --error-on=any
-host_apt upgrade --yes --quiet
-host_apt install --yes --quiet --no-install-recommends "${packages[@]}"
-
 for pair in gcc:gcc cc:gcc g++:g++ c++:g++; do
     ln -sfn "${pair#*:}-$GCC" "/usr/bin/${pair%:*}"
 done

@@ -14,12 +14,11 @@ tar -xf /tmp/build/tools.tar -C /tmp/tools
 install_lock() {
     echo "==> installing $1"
     /tmp/tools/bin/uv pip install --python /opt/python/bin/python --no-config --no-deps \
-        --no-build-isolation --require-hashes -r "/tmp/build/additions/$1.lock" --target "$2"
-    install -m 644 "/tmp/build/additions/$1.lock" /opt/torchkiln/locks
+        --no-build-isolation --require-hashes -r "/tmp/build/locks/$1.lock" --target "$2"
 }
 
 install -m 755 /tmp/tools/bin/{uv,uvx} /usr/local/bin/
-if [[ -e /tmp/build/additions/headers.lock ]]; then
+if [[ -e /tmp/build/locks/headers.lock ]]; then
     install_lock headers /tmp/tools/headers
     for header in /tmp/tools/headers/nvidia/*/include/*.h; do
         [[ -e /usr/local/cuda/include/${header##*/} ]] || install -m 644 "$header" /usr/local/cuda/include
@@ -27,12 +26,12 @@ if [[ -e /tmp/build/additions/headers.lock ]]; then
     find /tmp/tools/headers -path '*stubs*' -name 'libnvidia-ml.*' \
         -exec install -m 644 -t /usr/local/cuda/lib64/stubs {} +
 fi
-if [[ -e /tmp/build/additions/ptxas.lock ]]; then
+if [[ -e /tmp/build/locks/ptxas.lock ]]; then
     install_lock ptxas /tmp/tools/nvcc
     install -D -m 755 /tmp/tools/nvcc/nvidia/*/bin/ptxas /opt/torchkiln/ptxas/bin/ptxas
     find /tmp/tools/nvcc -iname 'licen*' -type f -exec install -m 644 -t /opt/torchkiln/ptxas {} +
 fi
-if [[ -e /tmp/build/additions/deepspeed.lock ]]; then
+if [[ -e /tmp/build/locks/deepspeed.lock ]]; then
     install_lock deepspeed /opt/torchkiln/deepspeed
     rm -rf /opt/torchkiln/deepspeed/{.lock,bin}
     python /opt/torchkiln/precompile.py /opt/torchkiln/deepspeed
