@@ -4,9 +4,11 @@
 """Sessions made from matrix.yaml. What follows `--` goes to the session's last command."""
 
 import importlib.util
+import json
 import os
 import sys
 from pathlib import Path
+from typing import IO
 
 import nox
 
@@ -33,14 +35,24 @@ def variants() -> list[str]:
         sys.exit(BAD_INPUT)
 
 
-def python(session: nox.Session, *arguments: str, dev: bool = False) -> None:
+def python(
+    session: nox.Session, *arguments: str, dev: bool = False, stdout: IO[str] | None = None
+) -> None:
     if not INSTALLED:
         session.install("-e", ".[dev]" if dev else ".")
-    session.run(sys.executable if INSTALLED else "python", *arguments)
+    session.run(sys.executable if INSTALLED else "python", *arguments, stdout=stdout, stderr=None)
 
 
-def module(session: nox.Session, *arguments: str, dev: bool = False) -> None:
-    python(session, "-m", *arguments, dev=dev)
+def module(
+    session: nox.Session, *arguments: str, dev: bool = False, stdout: IO[str] | None = None
+) -> None:
+    python(session, "-m", *arguments, dev=dev, stdout=stdout)
+
+
+def scan_image(session: nox.Session, image: str, *flags: str) -> None:
+    bill = f"dist/{image}/sbom.cdx.json"
+    module(session, "torchkiln", "sbom", image, "--out", bill)
+    python(session, "scripts/host-tool.py", "grype", f"sbom:{bill}", *flags)
 
 
 def add_sessions(variant: str) -> None:
@@ -53,10 +65,24 @@ def add_sessions(variant: str) -> None:
     def sif(session: nox.Session) -> None:
         module(session, "torchkiln", "sif", variant, "--build", *session.posargs)
 
+    def scan(session: nox.Session) -> None:
+        scan_image(session, variant, *session.posargs)
+
+    def release(session: nox.Session) -> None:
+        if not session.posargs:
+            session.error("name the repository after `--`, and then any flags of `publish`")
+        module(session, "torchkiln", "build", variant, "--locked")
+        if not any(word.startswith("--certificate") for word in session.posargs):
+            module(session, "torchkiln", "certify", variant)
+        scan_image(session, variant, "--only-fixed", "--fail-on=critical")
+        module(session, "torchkiln", "publish", variant, "--sign", *session.posargs)
+
     for function, description in (
         (build, f"Build torchkiln:{variant}."),
         (certify, f"Build and certify torchkiln:{variant}."),
         (sif, f"Build dist/torchkiln-{variant}.sif."),
+        (scan, f"List the known vulnerabilities of torchkiln:{variant}, with grype."),
+        (release, f"Build, certify, scan, sign and publish torchkiln:{variant}."),
     ):
         function.__doc__ = description
         nox.session(name=f"{function.__name__}-{variant}")(function)
@@ -71,6 +97,52 @@ for name in VARIANTS:
 def lock(session: nox.Session) -> None:
     """Write the hashed locks in recipes/."""
     module(session, "torchkiln", "lock", *session.posargs)
+
+
+@nox.session(name="lock-tools")
+def lock_tools(session: nox.Session) -> None:
+    """Lock the newest oras, cosign and grype for this host's platform."""
+    python(session, "scripts/host-tool.py", "--lock")
+
+
+@nox.session(name="list")
+def list_names(session: nox.Session) -> None:
+    """Print `variants=` and the names as JSON, which is how a workflow's step gives an output."""
+    print(f"variants={json.dumps(VARIANTS)}")
+
+
+@nox.session
+def update(session: nox.Session) -> None:
+    """Write what the matrix lacks into dist/updates.md, and upgrade every lock."""
+    Path("dist").mkdir(exist_ok=True)
+    with Path("dist/updates.md").open("w") as file:
+        module(session, "torchkiln", "outdated", *session.posargs, stdout=file)
+    module(session, "torchkiln", "lock", "--upgrade", *session.posargs)
+    for_arm = [path.parent.name for path in sorted(ROOT.glob("recipes/cu*/arm64"))]
+    if for_arm := [name for name in for_arm if name in (session.posargs or VARIANTS)]:
+        module(session, "torchkiln", "lock", "--upgrade", "--platform=linux/arm64", *for_arm)
+    lock_tools(session)
+
+
+@nox.session(name="certify-newest-torch")
+def certify_newest_torch(session: nox.Session) -> None:
+    """Build and certify the newest release of torch, whether or not the matrix has it."""
+    module(session, "torchkiln", "build", "--torch=latest", "--tag=torchkiln:newest-torch")
+    module(session, "torchkiln", "certify", "torchkiln:newest-torch", *session.posargs)
+
+
+@nox.session
+def report(session: nox.Session) -> None:
+    """Render certificates."""
+    module(session, "torchkiln", "report", *session.posargs)
+
+
+@nox.session
+def dist(session: nox.Session) -> None:
+    """Write a release's wheel and zipapp into dist/, or the folder that is named."""
+    [folder] = session.posargs or ["dist"]
+    module(session, "uv", "build", "--wheel", "--no-create-gitignore", f"--out-dir={folder}")
+    module(session, "torchkiln", "zipapp", f"--out={folder}/torchkiln.pyz")
 
 
 @nox.session
@@ -141,6 +213,9 @@ FULL_PARTS = {
     "team": "shared caches on a network file system, and `why` on three releases of torch",
     "released": "the first release's image beside today's",
     "patches": "the patches on every variant",
+    "publishing": "a release from its nox session, other registries, and Debian's dropped packages",
+    "arm64": "building and certifying cu130 for arm64, natively or under QEMU",
+    "runtimes": "Kubernetes, Enroot, rootless engines, and older Apptainers",
     "gpu": "each variant's kernels on this machine's GPU",
     **{name: f"a whole certification of {name}" for name in VARIANTS if name != "cu130"},
 }

@@ -17,12 +17,10 @@ jobs:
     outputs:
       variants: ${{ steps.list.outputs.variants }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: scripts/bootstrap lint tests -- tests/unit
       - id: list
-        run: |
-          variants=$(.venv/bin/torchkiln list --json | jq -c '[.[].name]')
-          echo "variants=$variants" >> "$GITHUB_OUTPUT"
+        run: scripts/bootstrap list >> "$GITHUB_OUTPUT"
 
   certify:
     needs: matrix
@@ -36,15 +34,13 @@ jobs:
     env:
       VARIANT: ${{ matrix.variant }}
     steps:
-      - uses: actions/checkout@v4
-      - name: Make room for the image
-        if: runner.environment == 'github-hosted'
-        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
+      - uses: actions/checkout@v7
+      - uses: ./.github/actions/make-room
       - run: scripts/bootstrap "certify-$VARIANT"
       - if: ${{ !cancelled() }}
-        run: .venv/bin/torchkiln report "dist/$VARIANT" --format markdown >> "$GITHUB_STEP_SUMMARY"
+        run: scripts/bootstrap report -- "dist/$VARIANT" --format markdown >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: certificate-${{ matrix.variant }}
           path: dist/${{ matrix.variant }}/certificate.json

@@ -30,12 +30,15 @@ HOST_COMMANDS = (
     "bake",
     "report",
     "publish",
+    "sbom",
+    "outdated",
     "zipapp",
 )
 HOST_FLAGS = {
     "certify": "--engine --controls --build --slurm --partition --nodelist --nodes --account --qos "
-    "--sbatch --max-jobs --redo-failed --dry-run",
-    "verify": "--engine --from --require-gpu --out --plain-http",
+    "--sbatch --max-jobs --redo-failed --dry-run --pairs --platform",
+    "verify": "--engine --from --require-gpu --out --plain-http --key --identity --issuer "
+    "--platform",
     **dict.fromkeys(("cache", "why"), "--engine --cache --target"),
 }
 _ON_THE_HOST = "Run it outside the container, where torchkiln is installed."

@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import yaml
 from support import ROOT
 
 JOB = yaml.safe_load((ROOT / "scripts/kubernetes/job.yaml").read_text())
+WORKFLOWS = sorted(ROOT.glob(".github/workflows/*.yml"))
 
 
 def test_the_job_is_valid_and_meets_the_restricted_profile():
@@ -24,12 +26,20 @@ def test_the_job_is_valid_and_meets_the_restricted_profile():
         assert context["seccompProfile"] == {"type": "RuntimeDefault"}
 
 
-def test_the_workflow_passes_actionlint():
+def test_the_workflows_pass_actionlint():
     tools = str(Path(sys.executable).parent)
     if not (actionlint := shutil.which("actionlint", path=tools) or shutil.which("actionlint")):
         pytest.skip("actionlint is missing: run scripts/install-test-tools")
-    workflow = ROOT / ".github/workflows/images.yml"
     done = subprocess.run(
-        [actionlint, f"-shellcheck={tools}/shellcheck", workflow], capture_output=True
+        [actionlint, f"-shellcheck={tools}/shellcheck", *WORKFLOWS], capture_output=True
     )
     assert done.returncode == 0, done.stdout
+
+
+def test_the_workflows_call_only_sessions_that_exist():
+    listing = subprocess.check_output([sys.executable, "-m", "nox", "--list"], cwd=ROOT, text=True)
+    known = set(re.findall(r"(?m)^[-*] (\S+)", listing))
+    text = "".join(path.read_text() for path in WORKFLOWS).replace("$VARIANT", "cu130")
+    calls = re.findall(r"scripts/bootstrap (?:--install-engine )?((?:\"?\w[\w-]*\"? ?)+)", text)
+    called = {word.strip('"') for call in calls for word in call.split()}
+    assert {"release-cu130", "update", "dist"} <= called <= known

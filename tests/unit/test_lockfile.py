@@ -19,7 +19,7 @@ def changed(name="cu130", **keys):
 @pytest.mark.parametrize("name", VARIANTS)
 def test_committed_locks_are_current_hashed_and_free_of_urls(name):
     locks = locks_of(VARIANTS[name])
-    assert {lock.path for lock in locks} == set(VARIANTS[name].recipe.iterdir())
+    assert {lock.path for lock in locks} == set(VARIANTS[name].recipe.glob("*.lock"))
     for lock in locks:
         packages = lock.read().replace("\\\n", "").splitlines()
         assert packages

@@ -33,9 +33,12 @@ def _without_sets(value: object, sets: dict[bytes, frozenset[object]]) -> object
 
 
 def dumps(code: CodeType) -> bytes:
-    """Before 3.11, marshal writes a set in the order of its hashes, and None's is its address."""
-    if sys.version_info >= (3, 11):
+    """As marshal's, without two things that differ from run to run before Python 3.12."""
+    if sys.version_info >= (3, 12):
         return marshal.dumps(code)
+    # It flags each name that something else refers to. With this copy, that is every name.
+    _copy = marshal.loads(marshal.dumps(code))
+    # It writes a set in the order of its hashes, and None's is its address.
     sets: dict[bytes, frozenset[object]] = {}
     data = marshal.dumps(_without_sets(code, sets))
     for marker, items in sets.items():

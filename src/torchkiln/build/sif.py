@@ -22,7 +22,7 @@ from typing import Any
 from torchkiln.build import enroot
 from torchkiln.build.sandbox import record, require_untouched
 from torchkiln.engines import Apptainer, Oci
-from torchkiln.util import process
+from torchkiln.util import platforms, process
 from torchkiln_core.util.errors import KilnError, say
 from torchkiln_core.util.files import is_stream, real, staged
 from torchkiln_core.util.process import Command, run, started
@@ -43,7 +43,7 @@ def _tar_of(files: Mapping[str, bytes]) -> bytes:
 def _empty_image(config: Mapping[str, Any]) -> bytes:
     layer = _tar_of({"etc/hostname": b""})
     image = {
-        "architecture": "amd64",
+        "architecture": platforms.host().architecture,  # Apptainer would refuse another
         "os": "linux",
         "config": config,
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
@@ -115,14 +115,23 @@ def _metadata(apptainer: Apptainer, root: Path) -> str:
         return process.run(inspect, "reading the image's labels")
 
 
+def _platform_of(root: Path) -> platforms.Platform:
+    """By the folder of its system's libraries."""
+    has_own = (
+        each for each in platforms.ALL if (root / f"usr/lib/{each.machine}-linux-gnu").is_dir()
+    )
+    return next(has_own, platforms.host())
+
+
 def pack(apptainer: Apptainer, root: Path, sif: Path, compression: str | None = None) -> None:
     """By default with the best compression that this Apptainer can open again."""
+    platform = _platform_of(root)
     squashfs, metadata = root.with_name("squashfs"), root.with_name("inspect-metadata.json")
     _compress(root, squashfs, compression or ("zstd" if apptainer.reads_zstd else "gzip"))
     metadata.write_text(_metadata(apptainer, root))
     shutil.rmtree(root)
-    # A partition (4) that is squashfs (1), the primary system (2), for amd64 (2); then JSON (6).
-    partition = ("--datatype=4", "--partfs=1", "--parttype=2", "--partarch=2")
+    # A partition (4) that is squashfs (1), the primary system (2); then JSON (6).
+    partition = ("--datatype=4", "--partfs=1", "--parttype=2", f"--partarch={platform.in_sif}")
     steps: list[Command] = [
         ["new", sif],
         ["add", "--groupid=1", *partition, sif, squashfs],

@@ -94,6 +94,7 @@ def is_about(certificate: Certificate, variant: Variant) -> bool:
     assembled = figures.get("triton-cubins", {}).get("ptxas", variant.architectures)
     return (
         certificate.variant == variant.name
+        and certificate.platform == str(variant.platform)
         and set(assembled) == set(variant.architectures)
         and "derived_from" not in figures.get("content", {})
     )

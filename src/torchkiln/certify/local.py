@@ -106,11 +106,17 @@ def certify(target: Target, options: Options, out: Path, *, controls: bool = Fal
     require_writable(out)
     started = time.monotonic()
     with look_inside(target) as inside:
+        options = runner.for_emulation(options) if inside.is_emulated else options
         files = verify(target, inside)
-        report = _suite(target, options, this_machine.has_gpu(), inside)
+        # The host's driver is a library for the host's own CPU.
+        gpu = this_machine.has_gpu() and not inside.is_emulated
+        report = _suite(target, options, gpu, inside)
         scenarios = _scenarios(target, options, report, inside, controls)
     issued = certificate.assemble(
-        Report(report.facts, [files.check, *report.checks, *scenarios]),
+        Report(
+            {**report.facts, "emulated": inside.is_emulated},
+            [files.check, *report.checks, *scenarios],
+        ),
         digest=files.digest,
         scope=options.scope,
         engine={"name": target.engine.name, "version": target.engine.version},

@@ -20,6 +20,7 @@ from torchkiln.engines import Bind, Launch
 from torchkiln.util import process, this_machine
 from torchkiln_core.certify.scenarios import runner
 from torchkiln_core.certify.scenarios.declare import HOME, PYTHON_BIN, SITE, UNKNOWN_UID, Scenario
+from torchkiln_core.host.cpu import SLOWER_IF_EMULATED
 from torchkiln_core.util.check import Check
 
 # Two modules of the image's core. The first release has them in another place.
@@ -35,6 +36,7 @@ class Setup:
     inside: Inside
     gpu: bool
     has_nvcc: bool = True
+    time_limit: float = runner.TIME_LIMIT
 
     @property
     def site(self) -> Path:
@@ -133,7 +135,7 @@ def _start(setup: Setup, scenario: Scenario, is_control: bool) -> runner.Attempt
             return reason
         launch = replace(launch, tmpfs={}, cpus=None)
     tmp.mkdir()
-    result = engines.run(setup.target.engine, launch, timeout=runner.TIME_LIMIT)
+    result = engines.run(setup.target.engine, launch, timeout=setup.time_limit)
     shutil.rmtree(tmp, ignore_errors=True)
     given = {**launch.env, **launch.leaked_env, "HOME": launch.home}
     return runner.Attempt(result, given, _command_line(setup, launch))
@@ -148,6 +150,7 @@ def run_scenarios(
     controls: bool,
 ) -> list[Check]:
     has_nvcc = not inside.is_foreign or "nvcc" in facts["versions"]
-    setup = Setup(target, inside, bool(facts["gpus"]), has_nvcc)
+    limit = runner.TIME_LIMIT * (SLOWER_IF_EMULATED if inside.is_emulated else 1)
+    setup = Setup(target, inside, bool(facts["gpus"]), has_nvcc, limit)
     make_site(setup)
     return runner.run(scenarios, partial(_start, setup), facts, controls=controls)

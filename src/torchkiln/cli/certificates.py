@@ -66,6 +66,7 @@ def certify(
     sbatch: Annotated[list[str] | None, _fleet(help="Any other, as --sbatch=--time=90.")] = None,
     max_jobs: Annotated[int, _fleet(min=1, help="Jobs queued or running at once.")] = 8,
     redo_failed: Annotated[bool, _fleet("--redo-failed", help="Nodes that failed, too.")] = False,
+    pairs: Annotated[bool, _fleet("--pairs", help="Then train on pairs of nodes.")] = False,
     dry_run: Annotated[bool, _fleet("--dry-run", help="Only show the jobs.")] = False,
 ) -> None:
     """Run the suite and the hostile-host scenarios, and write certificate.json."""
@@ -78,7 +79,7 @@ def certify(
     files = tuple(str(real(path)) for path in workload or ())
     options = Options(quick, require_gpu, tuple(only or ()), timeout, files)
     require_checks(options)
-    if not slurm and any((partition, nodelist, account, qos, sbatch, redo_failed, dry_run)):
+    if not slurm and any((partition, nodelist, account, qos, sbatch, redo_failed, pairs, dry_run)):
         raise KilnError("those options are for a cluster", "Add --slurm.")
     if slurm and (controls or engine not in (None, "apptainer")):
         raise KilnError("--slurm runs a SIF from inside", "Leave --engine and --controls out.")
@@ -100,7 +101,7 @@ def certify(
         plan = jobs.Plan(
             image.absolute(), options, folder, _sbatch_options(account, qos, sbatch or [])
         )
-        scope = run.Scope(partition, nodelist, max_jobs, redo_failed)
+        scope = run.Scope(partition, nodelist, max_jobs, redo_failed, pairs)
         if dry_run:
             run.dry_run(plan, scope)
         passed = dry_run or run.certify_fleet(plan, scope)

@@ -21,9 +21,13 @@ from torchkiln.matrix import load_matrix
 from torchkiln_core.util.errors import CHECK_FAILED
 
 
-def list_variants(context: typer.Context, as_json: AsJson = False) -> None:
+def list_variants(
+    context: typer.Context, as_json: AsJson = False, platform: PlatformOption = None
+) -> None:
     """Show the variants."""
-    variants = matrix_of(context).variants.values()
+    variants = [
+        each for each in matrix_of(context).variants.values() if not each.why_not_on_platform
+    ]
     if as_json:
         print(json.dumps([variant.describe() for variant in variants], indent=1))
         return
@@ -32,7 +36,7 @@ def list_variants(context: typer.Context, as_json: AsJson = False) -> None:
         print(
             f"{variant.name}  torch {stack.torch}, Triton {stack.triton}, CUDA {stack.cuda}, "
             f"Python {stack.python}; driver {variant.minimum_driver}+; "
-            f"{' '.join(stack.architectures)}"
+            f"{' '.join(variant.architectures)}"
         )
 
 
@@ -45,16 +49,19 @@ def pick(
         list[str] | None, typer.Option(metavar="NAME", help="Such as A100 or sm_80; repeatable.")
     ] = None,
     as_json: AsJson = False,
+    platform: PlatformOption = None,
 ) -> None:
     """Name the best variant for a driver and its GPUs, and why the others won't do."""
     from torchkiln.certificate.ranking import records_of
     from torchkiln.matrix.machine import describe_machine
     from torchkiln.matrix.pick import rank_variants, render
 
-    matrix, machine = matrix_of(context), describe_machine(driver, gpu or [])
+    machine = describe_machine(driver, gpu or [])
+    matrix = load_matrix(context.obj, platform=machine.platform)
     verdicts = rank_variants(matrix.variants.values(), machine, records_of(matrix))
     best = verdicts[0].variant if verdicts[0].works else None
     result = {"best": best, "variants": [verdict._asdict() for verdict in verdicts]}
+    result["platform"] = str(machine.platform)
     print(json.dumps(result, indent=1) if as_json else render(verdicts, machine))
     if best is None:
         raise typer.Exit(CHECK_FAILED)

@@ -1,6 +1,7 @@
 """How to run the core in an image, whether or not torchkiln built it."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +25,8 @@ MOUNTED_CORE = "/run/torchkiln"
 _ASK = (
     "import json, os, sys, sysconfig; print(json.dumps([sys.executable, sys.version_info[:2], "
     f"sysconfig.get_paths()['purelib'], os.path.exists({layout.VARIANT!r}), "
-    "os.path.exists(sysconfig.get_paths()['purelib'] + '/torchkiln_core/certify')]))"
+    "os.path.exists(sysconfig.get_paths()['purelib'] + '/torchkiln_core/certify'), "
+    "os.uname().machine]))"
 )
 
 
@@ -34,6 +36,7 @@ class Inside:
     scratch: Path  # on the host
     binds: tuple[Bind, ...] = ()  # our core, if the image has none
     is_first_release: bool = False
+    is_emulated: bool = False
 
     @property
     def is_foreign(self) -> bool:
@@ -48,23 +51,28 @@ class Inside:
         return [self.python, "-m", f"torchkiln_core.{name}", *arguments]
 
 
-def _ask(target: Target) -> tuple[str, str, bool, bool]:
+def _ask(target: Target) -> tuple[str, str, bool, bool, str]:
     said = ""
     for name in ("python", "python3"):
         outcome = engines.run(target.engine, Launch(target.image, [name, "-I", "-c", _ASK]))
         said += outcome.stderr
         if outcome.status == 0:
-            python, version, site, is_ours, is_current = json.loads(outcome.stdout.splitlines()[-1])
+            answer = json.loads(outcome.stdout.splitlines()[-1])
+            python, version, site, is_ours, is_current, machine = answer
             if version >= [3, 9]:
-                return python, site, is_ours, is_current
+                return python, site, is_ours, is_current, machine
             said += "{} is {}.{}\n".format(name, *version)
-    cause = process.failure(f"starting Python in {target.image}", said).cause
-    raise KilnError(cause, "The image must start, and have Python 3.9 or later on its PATH.")
+    failure = process.failure(f"starting Python in {target.image}", said)
+    if failure.is_explained:
+        raise failure
+    raise KilnError(
+        failure.cause, "The image must start, and have Python 3.9 or later on its PATH."
+    )
 
 
 @contextmanager
 def look_inside(target: Target) -> Iterator[Inside]:
-    python, site, is_ours, is_current = _ask(target)
+    python, site, is_ours, is_current, machine = _ask(target)
     with TemporaryDirectory(prefix="torchkiln-") as name:
         core = Path(name, "core/torchkiln_core")
         shutil.copytree(paths.CORE, core, ignore=shutil.ignore_patterns("__pycache__"))
@@ -72,7 +80,8 @@ def look_inside(target: Target) -> Iterator[Inside]:
             path.chmod(0o755)
         # Without its .pth file the core repairs nothing: the image is judged as it is.
         binds = () if is_ours else (Bind(core, f"{site}/{core.name}"),)
-        yield Inside(python, Path(name), binds, is_first_release=is_ours and not is_current)
+        is_emulated = machine != os.uname().machine
+        yield Inside(python, Path(name), binds, is_ours and not is_current, is_emulated)
 
 
 def json_result(outcome: Result) -> dict[str, Any] | None:

@@ -93,6 +93,7 @@ def apptainer_target(path: Path) -> Target:
             f"{path} is compressed with zstd, which Apptainer {apptainer.version} can't open",
             "Use Apptainer 1.4 or later, or make it again with `torchkiln sif --compression gzip`.",
         )
+    apptainer.require_namespaces(path)
     return Target(apptainer, str(path), file_label(path))
 
 

@@ -13,6 +13,8 @@ from torchkiln_core.util.errors import KilnError
 
 # A user's or site's settings that would put binds, overlays or variables into the container.
 _INTRUDING = re.compile(r"(APPTAINER|SINGULARITY)(ENV_|_(BIND|MOUNT|OVERLAY|HOME|ENV|WRITABLE|NV))")
+# Where this is 1, as on Ubuntu 24.04, a program needs an AppArmor profile for user namespaces.
+_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _ZSTD = b"\x06\x00"  # as a squashfs names it, 20 bytes in
 
 
@@ -77,6 +79,15 @@ class Apptainer:
             file.seek(self.squashfs_offset(image) or 0)
             header = file.read(22)
         return header.startswith(b"hsqs") and header[20:] == _ZSTD
+
+    def require_namespaces(self, image: Path) -> None:
+        """Apptainer's own error does not name AppArmor. This tries it where that could be why."""
+        if os.geteuid() != 0 and _RESTRICTION.exists() and _RESTRICTION.read_text().strip() == "1":
+            try:
+                process.run([self.program, "exec", image.absolute(), "true"], f"starting {image}")
+            except process.ProgramFailed as failure:
+                if failure.is_explained:
+                    raise
 
     def remove(self, container: str) -> None:
         """Nothing to do: the container ends with its process."""

@@ -77,8 +77,8 @@ class Oci:
             argv += self._attached_flags(launch.attached)
         else:
             argv += [f"--name={container}", "--pull=never", "--network=none", "--shm-size=2g"]
-        if launch.binds:
-            argv.append("--security-opt=label=disable")  # SELinux would deny them
+        if launch.binds or launch.gpu:
+            argv.append("--security-opt=label=disable")  # SELinux would deny both
         if launch.gpu:
             argv.append("--device=nvidia.com/gpu=all" if self._uses_cdi() else "--gpus=all")
         if launch.user is not None:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from torchkiln.util import platforms
 from torchkiln.util.process import ask
 from torchkiln_core.compat import releases
 from torchkiln_core.host import driver
@@ -16,7 +17,7 @@ from torchkiln_core.util.versions import release
 _MODELS = (
     (r"G?B300", 103),
     (r"G?B[12]00", 100),
-    (r"GB10", 121),
+    (r"GB10|DGX SPARK", 121),
     (r"RTX ?50[5-9]0\w*|RTX ?PRO ?\d+|BLACKWELL", 120),
     (r"G?H[128]00|H20|HOPPER", 90),
     (r"ADA|L(2|4|20|40)S?|RTX ?40[5-9]0\w*", 89),
@@ -29,15 +30,22 @@ _MODELS = (
     (r"M[46]0|GTX ?9\d0\w*|MAXWELL", 52),
     (r"K[248]0\w?|KEPLER", 37),
 )
+# These are built into one module with an Arm CPU.
+_WITH_ARM = re.compile(r"\b(GH200|GB[23]00|GB10|T4G|GRACE|SPARK)\b|^(SM|COMPUTE)? ?12\.?1[AF]?$")
 
 
 class Machine(NamedTuple):
     cuda: tuple[int, int]  # the newest that its driver supports in full
     gpus: tuple[int, ...]
+    platform: platforms.Platform = platforms.AMD64
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.upper().replace("_", " ").replace("-", " ").split())
 
 
 def parse_gpu(text: str) -> int:
-    name = " ".join(text.upper().replace("_", " ").replace("-", " ").split())
+    name = _plain(text)
     if number := re.fullmatch(r"(?:SM|COMPUTE)? ?([1-9][0-9]?)\.?([0-9])[AF]?", name):
         return int(number[1] + number[2])
     for pattern, gpu in _MODELS:
@@ -98,8 +106,18 @@ def _these_gpus() -> list[int]:
     raise KilnError("this machine shows no GPU", "Name one, such as `--gpu A100` or `--gpu sm_80`.")
 
 
+def platform_for(gpu_names: Sequence[str]) -> platforms.Platform:
+    """The one that these GPUs come with; where that can be either, the one that was asked for."""
+    parts = [part for name in gpu_names for part in re.split(r"[,;/+&|]", name)]
+    if not (with_arm := [part.strip() for part in parts if _WITH_ARM.search(_plain(part))]):
+        return platforms.target()
+    if os.environ.get(platforms.VARIABLE) and platforms.target() != platforms.ARM64:
+        raise KilnError(f"a {with_arm[0]} comes only with an arm64 CPU", "Leave --platform out.")
+    return platforms.ARM64
+
+
 def describe_machine(driver_text: str | None, gpu_names: Sequence[str]) -> Machine:
     """What is not given is read from this machine."""
     gpus = [gpu for name in gpu_names for gpu in parse_gpus(name)]
     cuda = _this_driver() if driver_text is None else parse_driver(driver_text)
-    return Machine(cuda, tuple(sorted(set(gpus or _these_gpus()))))
+    return Machine(cuda, tuple(sorted(set(gpus or _these_gpus()))), platform_for(gpu_names))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torchkiln.matrix import Variant
 from torchkiln.matrix.machine import Machine
+from torchkiln.util import platforms
 from torchkiln_core.compat import ptxas, releases
 from torchkiln_core.host import probes
 from torchkiln_core.util.versions import dotted, numbers, release
@@ -54,8 +55,10 @@ def objection(variant: Variant, machine: Machine) -> str | None:
     cuda, triton = release(stack.cuda), release(stack.triton)
     if machine.gpus[0] < releases.OLDEST_GPU:
         return f"torch.compile needs sm_{releases.OLDEST_GPU} or later"
-    if missing := [gpu for gpu in machine.gpus if gpu not in stack.gpus]:
-        return f"is not built for sm_{missing[0]}, only for {' '.join(stack.architectures)}"
+    if variant.why_not_on_platform:
+        return variant.why_not_on_platform
+    if missing := [gpu for gpu in machine.gpus if gpu not in variant.gpus]:
+        return f"is not built for sm_{missing[0]}, only for {' '.join(variant.architectures)}"
     if cuda[0] > machine.cuda[0]:
         return f"needs driver {variant.minimum_driver or f'for CUDA {cuda[0]}'} or later"
     if unserved := [gpu for gpu, each in _assemblers(variant, machine).items() if not each]:
@@ -124,8 +127,12 @@ def rank_variants(
 def render(verdicts: Sequence[Verdict], machine: Machine) -> str:
     gpus = " and ".join(f"sm_{gpu}" for gpu in machine.gpus)
     subject = f"{gpus} with a driver for CUDA {dotted(machine.cuda)}"
+    is_usual = machine.platform == platforms.AMD64 == platforms.host()
+    subject += f", on {machine.platform}" * (not is_usual)
     best = verdicts[0]
     lines = [f"{best.variant} is best for {subject}" if best.works else f"none suits {subject}", ""]
+    if best.works and machine.platform.suffix:
+        lines.insert(1, f"Build it with `--platform {machine.platform}`, or on such a host.")
     width = max(len(verdict.variant) for verdict in verdicts)
     for verdict in verdicts:
         word = "won't do" if not verdict.works else "best" if verdict is best else "works"

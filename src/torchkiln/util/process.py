@@ -34,7 +34,13 @@ _CAUSES = (
         "Run `torchkiln lock --upgrade`, set TORCHKILN_DEBIAN_SNAPSHOT, or leave --locked out.",
     ),
     (
-        r"exec format error",
+        r"failed to create (user|mount) namespace|could not write info to setgroups",
+        "Apptainer may not create a user namespace here",
+        "On Ubuntu 24.04, AppArmor forbids that to a program with no profile: have root run\n"
+        "`scripts/install-engine`, or see docs/clusters.md. Elsewhere, ask for user namespaces.",
+    ),
+    (
+        r"exec format error|image's architecture .* could not run",
         "this host can't run programs of that image's platform",
         "Install qemu-user-static and binfmt-support, or work on such a host.",
     ),
@@ -76,6 +82,10 @@ class ProgramFailed(KilnError):
     def __init__(self, cause: str, fix: str, output: str) -> None:
         super().__init__(cause, fix)
         self.output = without_credentials(output)
+
+    @property
+    def is_explained(self) -> bool:
+        return any(self.fix == fix for _, _, fix in _CAUSES)
 
 
 def failure(doing: str, output: str) -> ProgramFailed:

@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..host import cpu
 from ..util.files import write_atomically
 from . import place
 from .location import VARIABLES
@@ -76,9 +77,8 @@ def _autograd_settings() -> dict[str, str]:
 
 
 def _cpu() -> str:
-    named = re.search(r"(?m)^model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     features = hashlib.sha256(place.cpu_type().encode()).hexdigest()[:6]
-    return f"{named[1] if named else os.uname().machine} (features {features})"
+    return f"{cpu.name()} (features {features})"
 
 
 def _stack(live: str) -> str:

@@ -11,7 +11,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
-from ..host import folders
+from ..host import cpu, folders
 from ..host.folders import MB, Folder
 from ..image import layout
 from ..util.errors import Problem
@@ -76,14 +76,7 @@ def choose(candidates: Iterable[Folder]) -> Folder | None:
 
 def cpu_type() -> str:
     """The CPU's model and features. Inductor and DeepSpeed compile with -march=native."""
-    lines = []
-    with open("/proc/cpuinfo") as file:
-        for line in file:
-            if not line.strip():
-                break
-            if line.split(":")[0].strip() in ("vendor_id", "cpu family", "model", "flags"):
-                lines.append(line)
-    return "".join(lines)
+    return cpu.identity()
 
 
 def namespace(toolchain: str, *distinctions: str) -> str:

@@ -11,6 +11,7 @@ from datetime import datetime, timezone
 from typing import Any, Literal, TypedDict
 
 from .. import __version__
+from ..host import cpu
 from ..patches.status import ON
 from ..util.check import Check
 from . import patches
@@ -79,6 +80,8 @@ class Certificate:
     recipe: str | None = None
     miscompiles: Sequence[MiscompileStatus] | None = None
     patches: Sequence[str] | None = None  # the ids that were on
+    platform: str = "linux/amd64"
+    emulated: bool = False
 
     @classmethod
     def from_json(cls, body: Mapping[str, Any]) -> Certificate:
@@ -129,4 +132,6 @@ def assemble(
         recipe=facts.get("recipe"),
         miscompiles=facts.get("miscompiles", []),
         patches=patches.having(facts, ON) if facts.get("patches") else None,
+        platform=facts.get("platform") or cpu.PLATFORM,
+        emulated=bool(facts.get("emulated")),
     )

@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ..host import probes, resources
+from ..host import cpu, probes, resources
 from ..image import layout
 from ..util import process, relaunch
 from . import patches
@@ -104,7 +104,6 @@ def observe() -> dict[str, Any]:
         "gcc": _printed(r"(\d+[\d.]+)", "gcc", "-dumpfullversion"),
         "glibc": platform.libc_ver()[1],
     }
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
         "variant": _variant().get("name"),
         "recipe": _variant().get("recipe"),
@@ -117,5 +116,7 @@ def observe() -> dict[str, Any]:
         "gpus": gpus,
         "no_gpu_reason": no_gpu_reason,
         "driver": _driver(),
-        "cpu": {"name": model[1] if model else "unknown", "cores": resources.usable()[0]},
+        "cpu": {"name": cpu.name(), "cores": resources.usable()[0]},
+        "platform": cpu.PLATFORM,
+        "emulated": cpu.is_emulated(),
     }

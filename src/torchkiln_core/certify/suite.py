@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from ..cache import place
-from ..host import resources
+from ..host import cpu, resources
 from ..util.check import Check
 from ..util.errors import KilnError, say
 from ..util.files import sha256_of
@@ -200,7 +200,7 @@ def run_suite(options: Options) -> Report:
         names += [] if options.quick else SURVEYS
     names += options.own
     progress = Progress(len(names))
-    limit = options.timeout or TIME_LIMIT
+    limit = options.timeout or cpu.allowing_for_emulation(TIME_LIMIT)
     with tempfile.TemporaryDirectory(prefix="torchkiln-bench-", dir=scratch_root()) as folder:
         say("reading the versions and the GPUs")
         try:

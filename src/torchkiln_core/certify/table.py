@@ -88,6 +88,7 @@ def render(certificate: Certificate) -> str:
     engine, driver = certificate.engine, (certificate.driver or {}).get("version")
     head = [
         f"image   {certificate.variant or 'not a variant'}, {certificate.content_digest}",
+        f"CPU     {certificate.platform}" + ", emulated" * certificate.emulated,
         f"stack   {versions}",
         f"GPU     {gpus}, driver {driver}" if gpus else "GPU     none",
         f"run     {certificate.scope}, {engine['name']} {engine['version']}, "

@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from ..host import driver
+from ..host import cpu, driver
 from ..image.verify import verify
 from ..util.errors import say
 from ..util.files import require_writable
@@ -29,6 +29,7 @@ def _engine() -> dict[str, str]:
 def certify_here(options: Options, out: Path) -> bool:
     runner.require_checks(options)
     require_writable(out)
+    options = runner.for_emulation(options) if cpu.is_emulated() else options
     started = time.monotonic()
     say("computing the content digest")
     verdict = verify()

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from ..util.errors import Problem
 from ..util.versions import Version, numbers
 from . import elf
+from .cpu import SYSTEM_LIBRARIES
 
 LIBCUDA = "libcuda.so.1"
 # Where runtimes put the driver without telling the loader: Apptainer, GKE, WSL, NixOS, others.
@@ -25,10 +26,9 @@ FOLDERS = (
     "/usr/local/nvidia/lib64",
     "/usr/lib/wsl/lib",
     "/run/opengl-driver/lib",
-    "/run/nvidia/driver/usr/lib/x86_64-linux-gnu",
+    f"/run/nvidia/driver{SYSTEM_LIBRARIES}",
     "/usr/lib64",
 )
-_SYSTEM = "/usr/lib/x86_64-linux-gnu"
 
 
 class Driver(NamedTuple):
@@ -98,9 +98,9 @@ def find(env: Mapping[str, str], *, keep: bool) -> Driver | None:
     if not rejected and not isinstance(result := _load(LIBCUDA), Problem):
         return Driver(_loaded_path(), result, True, ())
     named = [env.get("NVIDIA_CTK_LIBCUDA_DIR", ""), env.get("TRITON_LIBCUDA_PATH", "")]
-    for path in _in_folders([*FOLDERS, _SYSTEM, *named]):
+    for path in _in_folders([*FOLDERS, SYSTEM_LIBRARIES, *named]):
         if not isinstance(result := _load(path, keep), Problem):
-            return Driver(path, result, path.startswith(_SYSTEM), tuple(rejected))
+            return Driver(path, result, path.startswith(SYSTEM_LIBRARIES), tuple(rejected))
     return None
 
 

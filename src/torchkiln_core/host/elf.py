@@ -1,4 +1,4 @@
-"""Just enough of ELF to tell a whole x86-64 file from a damaged one."""
+"""Just enough of ELF to tell a whole 64-bit file from a damaged one."""
 
 from __future__ import annotations
 

@@ -160,7 +160,14 @@ def examine(path: str) -> Folder:
     return Folder(path, None, free, kind, space.f_favail if space.f_files else _UNLIMITED, lacks)
 
 
+def _is_opened_by_kubernetes(info: os.stat_result) -> bool:
+    """At each start, a pod's `fsGroup` makes every folder of a volume set-gid, and that group's."""
+    is_in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+    return is_in_pod and bool(info.st_mode & stat.S_ISGID) and info.st_gid in os.getgroups()
+
+
 def is_private(path: str) -> bool:
-    """A real folder that only this uid can write."""
+    """A real folder that only this uid can write; in a pod, its `fsGroup` may too."""
     info = os.lstat(path)
-    return stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid() and not info.st_mode & 0o022
+    others = 0o002 if _is_opened_by_kubernetes(info) else 0o022
+    return stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid() and not info.st_mode & others

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..util import deadline, process
 from ..util.process import Result
 from ..util.versions import Version
-from . import elf
+from . import cpu, elf
 from .driver import LIBCUDA
 
 SECONDS = 60
@@ -34,7 +34,7 @@ class TooSlow(Exception):
 
 
 def run(command: Sequence[str], env: Mapping[str, str] | None = None) -> Result:
-    if not (seconds := min(SECONDS, deadline.seconds_left())):
+    if not (seconds := min(cpu.allowing_for_emulation(SECONDS), deadline.seconds_left())):
         raise TooSlow(f"no time was left to try {command[0]}")
     with deadline.waiting_for(f"a trial of {command[0]}"):
         result = process.run(command, env, timeout=seconds)

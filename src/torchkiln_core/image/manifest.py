@@ -38,7 +38,7 @@ INJECTED = frozenset(
 )
 # NVIDIA's container toolkit mounts the driver's files, and then makes these beside them.
 DRIVER_LINKS = re.compile(
-    r"/usr/lib(64|/x86_64-linux-gnu|/xorg)/(.*/)?(nvidia-drm_gbm|"
+    r"/usr/lib(64|/(x86_64|aarch64)-linux-gnu|/xorg)/(.*/)?(nvidia-drm_gbm|"
     r"lib(cuda|cudadebugger|nvcuvid|nvoptix|GLX_indirect|nvidia-[\w-]+|\w+_nvidia))\.so[.\d]*"
 )
 DRIVER_CONFIG = re.compile(r"/etc/ld\.so\.conf\.d/(.*nvcr.*|00-compat-[\w-]+)\.conf")
@@ -154,11 +154,31 @@ def links_to_mounted_files(
     return {path for path in new if os.path.realpath(root + path) in targets}
 
 
+def made_by_enroot(files: Mapping[str, str], recorded: Collection[str], root: str = "") -> set[str]:
+    """What its hooks add: the host's time zone, a setting for apt, and a home's first files."""
+    if not os.path.exists(f"{root}/etc/rc"):  # the script by which it starts an image
+        return set()
+    zone = os.path.realpath(f"{root}/etc/localtime").removeprefix(root)
+    names = {"/etc/apt/apt.conf.d/enroot", *[zone] * zone.startswith("/usr/share/zoneinfo/")}
+    skeleton = {
+        (path.removeprefix("/etc/skel"), entry[-64:])
+        for path, entry in files.items()
+        if path.startswith("/etc/skel/") and path in recorded
+    }
+    return {
+        path
+        for path, entry in files.items()
+        if path not in recorded
+        and (path in names or (path[path.rindex("/") :], entry[-64:]) in skeleton)
+    }
+
+
 def scan_this_container(recorded: Collection[str]) -> dict[str, str]:
     mounted = added_mounts([mount.point for mount in read_mounts()], recorded)
     files = scan(skip=mounted)
-    # Without a manifest, nothing tells an image's own links from new ones.
-    injected = links_to_mounted_files(files, mounted, recorded) if recorded else set()
+    if not recorded:  # nothing then tells an image's own files from new ones
+        return files
+    injected = links_to_mounted_files(files, mounted, recorded) | made_by_enroot(files, recorded)
     return {path: entry for path, entry in files.items() if path not in injected}
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ..compat import ptxas
-from ..host import probes
+from ..host import cpu, probes
 from ..util.versions import Version, numbers, release
 from . import layout
 
@@ -130,10 +130,7 @@ def _observe() -> Stack:
     folders = (f"{layout.CUDA_HOME}/lib64", f"{site}/torch/lib")
     paths = [path for folder in folders for path in sorted(glob.glob(f"{folder}/lib*.so*"))]
     libraries = {os.path.basename(p): p for p in paths if not p.endswith(".so") or "/torch/" in p}
-    ours = [
-        f"{folder}/libstdc++.so.6"
-        for folder in (f"{layout.PYTHON}/lib", "/usr/lib/x86_64-linux-gnu")
-    ]
+    ours = [f"{folder}/libstdc++.so.6" for folder in (f"{layout.PYTHON}/lib", cpu.SYSTEM_LIBRARIES)]
     libraries["libstdc++.so.6"] = next(path for path in ours if os.path.exists(path))
     with open(ours[1], "rb") as library:
         glibcxx = {name.decode() for name in re.findall(rb"GLIBCXX_3[.\d]+", library.read())}

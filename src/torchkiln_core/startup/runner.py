@@ -11,6 +11,7 @@ from collections.abc import Collection
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Callable
 
+from ..host import cpu
 from ..patches import apply as patches
 from ..util import deadline
 from ..util.notices import tell
@@ -26,7 +27,7 @@ SECONDS = 45.0  # unless TORCHKILN_DEADLINE says otherwise
 
 
 def _allowed_seconds() -> float:
-    text = os.environ.get("TORCHKILN_DEADLINE") or str(SECONDS)
+    text = os.environ.get("TORCHKILN_DEADLINE") or str(cpu.allowing_for_emulation(SECONDS))
     if text.replace(".", "", 1).isdecimal() and float(text) > 0:
         return float(text)
     tell(f"TORCHKILN_DEADLINE={text} is not a number of seconds; taking {SECONDS:g}")

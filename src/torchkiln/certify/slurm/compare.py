@@ -1,7 +1,7 @@
 """The fleet's table, and which nodes are slower than their like."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import geometric_mean, median_low
 
 from torchkiln.certify.slurm.record import Entry
@@ -47,6 +47,11 @@ def slow_nodes(found: Mapping[str, Certificate]) -> dict[str, str]:
     return {node: ", ".join(words) for node, words in remarks.items()}
 
 
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 def _result(entry: Entry) -> str:
     if entry.status == "passed":
         return "SLOW" if entry.slow else "passed"
@@ -65,8 +70,6 @@ def table(entries: Mapping[str, Entry]) -> str:
         entry = entries[node]
         remark = "; ".join(filter(None, [entry.slow, entry.detail]))
         rows.append((node, entry.gpu or "-", entry.driver or "-", _result(entry), remark))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     counts = Counter(_result(entry).lower() for entry in entries.values())
     summary = ", ".join(f"{count} {word}" for word, count in sorted(counts.items()))
-    return "\n".join([*lines, "", f"{len(entries)} node(s): {summary}"])
+    return "\n".join([columns(rows), "", f"{len(entries)} node(s): {summary}"])

@@ -15,7 +15,7 @@ from torchkiln_core.certify.suite import Options
 LOG = "slurm.log"
 MOST_CPUS = 16
 MOST_MEMORY_MB = 48_000
-_OUT = "/run/torchkiln-out"
+OUT = "/run/torchkiln-out"
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,33 @@ class Plan:
         return self.out / "nodes" / node
 
 
-def command(plan: Plan, node: Node) -> list[str]:
-    folder = plan.folder(node.name)
-    defaults = {"--time": "60", "--cpus-per-task": min(node.cpus, MOST_CPUS)}
+def command(plan: Plan, *nodes: Node, folder: Path | None = None) -> list[str]:
+    """For one task on each of these nodes."""
+    node, count = nodes[0], len(nodes)
+    folder = folder or plan.folder(node.name)
+    defaults = {"--time": "60", "--cpus-per-task": min(*(n.cpus for n in nodes), MOST_CPUS)}
     # Slurm refuses two kinds of request for one resource.
     if not any(option.startswith("--mem") for option in plan.sbatch):
-        defaults["--mem"] = f"{min(node.memory_mb * 3 // 4, MOST_MEMORY_MB)}M"
+        defaults["--mem"] = f"{min(*(n.memory_mb * 3 // 4 for n in nodes), MOST_MEMORY_MB)}M"
     if node.has_gpus and not any(o.startswith(("--gres", "--gpus", "-G")) for o in plan.sbatch):
         defaults["--gres"] = "gpu:1"
     return [
         *("sbatch", "--parsable", f"--job-name={JOB_NAME}", f"--partition={node.partition}"),
         *(f"{name}={value}" for name, value in defaults.items()),
         *plan.sbatch,
-        *("--nodes=1", "--ntasks=1", f"--nodelist={node.name}", "--no-requeue"),
+        *(f"--nodes={count}", f"--ntasks={count}"),
+        *(f"--nodelist={','.join(each.name for each in nodes)}", "--no-requeue"),
         *("--chdir=/tmp", f"--output={str(folder / LOG).replace('%', '%%')}"),
+    ]
+
+
+def in_image(plan: Plan, folder: Path, *binds: Bind) -> list[str]:
+    """What goes before a command in the image. That sees `folder` at OUT."""
+    return [
+        *("apptainer", "--quiet", "exec", "--nv", "--no-eval"),
+        *(["--userns"] if os.geteuid() == 0 else []),
+        *(f"--mount={mount_option(bind)}" for bind in (Bind(folder, OUT, writable=True), *binds)),
+        str(plan.image),
     ]
 
 
@@ -50,11 +63,6 @@ def script(plan: Plan, node: Node) -> str:
     options = plan.options
     flags = replace(options, require_gpu=options.require_gpu or node.has_gpus).flags()
     binds, own = workload_mounts(options)
-    line = [
-        *("apptainer", "--quiet", "exec", "--nv", "--no-eval"),
-        *(["--userns"] if os.geteuid() == 0 else []),
-        f"--mount={mount_option(Bind(plan.folder(node.name), _OUT, writable=True))}",
-        *(f"--mount={mount_option(bind)}" for bind in binds),
-        *(str(plan.image), "torchkiln", "certify", f"--out={_OUT}", *flags, *own),
-    ]
+    certify = ["torchkiln", "certify", f"--out={OUT}", *flags, *own]
+    line = [*in_image(plan, plan.folder(node.name), *binds), *certify]
     return f"#!/bin/sh\nexec {shlex.join(line)}\n"

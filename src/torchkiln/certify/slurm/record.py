@@ -15,7 +15,7 @@ SCHEMA = 1
 
 @dataclass(frozen=True)
 class Entry:
-    status: str  # submitted, passed, failed, down, timed-out, cancelled, rejected or error
+    status: str  # submitted, passed, failed, or why there is no result: see docs/clusters.md
     detail: str = ""
     job: str | None = None
     gpu: str = ""

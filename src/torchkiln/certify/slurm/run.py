@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from torchkiln.certificate import stored
-from torchkiln.certify.slurm import compare, jobs, scheduler
+from torchkiln.certify.slurm import compare, jobs, pairs, scheduler
 from torchkiln.certify.slurm.jobs import Plan
 from torchkiln.certify.slurm.record import Entry, Record
 from torchkiln.certify.slurm.scheduler import Node, SlurmError
@@ -33,6 +33,7 @@ class Scope:
     nodelist: str | None
     max_jobs: int
     redo_failed: bool = False
+    pairs: bool = False
 
 
 def _certified(plan: Plan, node: str, job: str | None) -> Entry | None:
@@ -102,11 +103,19 @@ class _Campaign:
     def poll(self) -> None:
         states = scheduler.states(list(self.running.values()))
         self.nodes = {**self.nodes, **scheduler.nodes(self.scope.partition, self.scope.nodelist)}
+        pending = {node: job for node, job in self.running.items() if states[job] == "PENDING"}
+        reserved = scheduler.kept_out(pending) if pending else {}
         for node, job in list(self.running.items()):
             state = states[job]
             if state == "PENDING" and self.nodes[node].is_down:  # it would wait for ever
                 scheduler.cancel([job])
                 self.settle(node, Entry("down", f"Slurm has it as {self.nodes[node].state}", job))
+            elif name := reserved.get(node):
+                scheduler.cancel([job])
+                advice = f"if it is yours, add --sbatch=--reservation={name}"
+                self.settle(
+                    node, Entry("reserved", f"it is in the reservation {name}; {advice}", job)
+                )
             elif state not in scheduler.ENDED:
                 self._left_over.discard(node)
             elif entry := _certified(self.plan, node, job):
@@ -151,6 +160,8 @@ def dry_run(plan: Plan, scope: Scope) -> None:
             print(f"# {name} is {node.state}")
         else:
             print(f"{shlex.join(jobs.command(plan, node))} <<'END'\n{jobs.script(plan, node)}END")
+    if scope.pairs:
+        print("# then one job for each pair of the nodes that have passed")
 
 
 def certify_fleet(plan: Plan, scope: Scope) -> bool:
@@ -174,4 +185,6 @@ def certify_fleet(plan: Plan, scope: Scope) -> bool:
             record.set(name, replace(record.nodes[name], slow=slow.get(name, "")))
     print(compare.table({name: record.nodes[name] for name in nodes}))
     say(f"wrote {record.path}, and each node's certificate and log in {plan.folder('')}")
-    return all(record.nodes[name].status == "passed" for name in nodes)
+    sound = [node for name, node in nodes.items() if record.nodes[name].status == "passed"]
+    pairs_passed = not scope.pairs or pairs.check(plan, sound, scope.max_jobs)
+    return pairs_passed and len(sound) == len(nodes)

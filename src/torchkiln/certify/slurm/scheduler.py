@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from torchkiln.util.process import ask
@@ -101,6 +101,22 @@ def states(jobs: Collection[str]) -> dict[str, str]:
         past = ask("sacct", "--noheader", "--allocations", "-P", "--format=State", f"--jobs={job}")
         known[job] = (past or "FORGOTTEN").split()[0]
     return {job: known[job] for job in jobs}
+
+
+def kept_out(jobs: Mapping[str, str]) -> dict[str, str]:
+    """Given each node's pending job, the nodes at which a reservation holds that job back.
+
+    Each comes with the reservation's name. One that begins before the job would end counts too.
+    """
+    listing = _call("squeue", "--noheader", "--me", "--all", "--states=PD", "--format=%i %v %r")
+    blocked = re.findall(r"^(\d+) \(null\) ReqNodeNotAvail", listing, re.MULTILINE)
+    found = {}
+    reservations = _call("scontrol", "--oneliner", "show", "reservation") if blocked else ""
+    for name, named in re.findall(r"ReservationName=(\S+).*? Nodes=([^\s(]+)", reservations):
+        for node in _call("scontrol", "show", "hostnames", "--", named).split():
+            if jobs.get(node) in blocked:
+                found[node] = name
+    return found
 
 
 def cancel(jobs: Collection[str]) -> None:

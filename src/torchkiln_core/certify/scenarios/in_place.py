@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...host import folders
+from ...host import cpu, folders
 from ...image import manifest
 from ...util import process
 from ...util.check import Check
@@ -66,7 +66,9 @@ def run_scenarios(
         (own := scratch / str(scenarios.index(scenario))).mkdir()  # short: sockets are made in it
         env = variables(scenario, site, own)
         command = [sys.executable, "-m", f"{__package__}.jobs", *scenario.job.split()]
-        result = process.run(command, base | env, cwd=own, timeout=runner.TIME_LIMIT)
+        result = process.run(
+            command, base | env, cwd=own, timeout=cpu.allowing_for_emulation(runner.TIME_LIMIT)
+        )
         line = shlex.join([*(f"{name}={value}" for name, value in env.items()), *command])
         line, stderr = (text.replace(str(scratch), "TMP") for text in (line, result.stderr))
         hidden = ", ".join(scenario.hidden)

@@ -9,6 +9,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Callable, NamedTuple, Union
 
@@ -21,6 +22,7 @@ from ...util.progress import Progress
 from .. import patches
 from ..child import name_cause
 from ..suite import Options, require_known
+from ..toolchain.checks import PROBES
 from .catalog import SCENARIOS
 from .declare import UNTRIED, Scenario
 
@@ -38,6 +40,15 @@ class Attempt(NamedTuple):
 
 # Given a scenario and whether to run its control, it runs the job or says why it can't.
 Start = Callable[[Scenario, bool], Union[Attempt, str]]
+
+
+def for_emulation(options: Options) -> Options:
+    """All checks would take a day there. These show that the toolchain works."""
+    if options.only or options.quick:
+        return options
+    say("the CPU is emulated, so only the toolchain, a CPU graph and five scenarios are checked")
+    founding = [name for name, each in SCENARIOS.items() if each.founding]
+    return replace(options, only=(*PROBES, "cpu-graph", *founding))
 
 
 def require_checks(options: Options) -> None:

@@ -48,8 +48,8 @@ KINDS = (
             *any_of(
                 "not found",
                 "No such file or directory",
-                line=r"(?<![\w+.-])(x86_64-linux-gnu-)?g?cc'?( failed)?: (command not found|"
-                r"not found|No such file)",
+                line=r"(?<![\w+.-])((x86_64|aarch64)-linux-gnu-)?g?cc'?( failed)?: "
+                r"(command not found|not found|No such file)",
             ),
             *any_of("No CMAKE_C_COMPILER could be found", "no acceptable C compiler found"),
         ),

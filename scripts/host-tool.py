@@ -1,0 +1,23 @@
+"""Run the locked oras, cosign or grype, as in `host-tool.py cosign generate-key-pair`.
+
+With `--lock`, lock the newest of each instead.
+"""
+
+import os
+import sys
+
+from torchkiln.build import host_tools
+from torchkiln_core.util.errors import KilnError, run_command
+
+
+def main() -> int:
+    name, *arguments = sys.argv[1:] or [""]
+    if name == "--lock":
+        return host_tools.lock()
+    if name not in host_tools.SPECS:
+        raise KilnError(f"there is no tool {name!r}", f"Name one of {', '.join(host_tools.SPECS)}.")
+    os.execv(program := host_tools.program(name), [program, *arguments])
+
+
+if __name__ == "__main__":
+    run_command(main)
