@@ -3,7 +3,7 @@
 With `--lock`, lock the newest of each instead.
 """
 
-import os
+import subprocess
 import sys
 
 from torchkiln.build import host_tools
@@ -16,7 +16,7 @@ def main() -> int:
         return host_tools.lock()
     if name not in host_tools.SPECS:
         raise KilnError(f"there is no tool {name!r}", f"Name one of {', '.join(host_tools.SPECS)}.")
-    os.execv(program := host_tools.program(name), [program, *arguments])
+    return subprocess.call([host_tools.program(name), *arguments])
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def listens(port):
 
 
 @contextmanager
-def registry(folder, *, login=False):
+def registry(folder, *, login=False, auth=None):
     """Yields its host. With `login`, it admits only the user `kiln`."""
     port = free_port()
     config = {
@@ -54,6 +54,7 @@ def registry(folder, *, login=False):
         "storage": {"filesystem": {"rootdirectory": str(folder / "data")}},
         "http": {"addr": f"127.0.0.1:{port}"},
     }
+    config |= {"auth": auth} if auth else {}
     if login:
         subprocess.run(["htpasswd", "-Bbc", folder / "users", "kiln", PASSWORD], check=True)
         config["auth"] = {"htpasswd": {"realm": "test", "path": str(folder / "users")}}

@@ -1,12 +1,19 @@
 """Against a real registry. The certificates here are fixtures, and say so."""
 
+import base64
+import filecmp
 import functools
 import json
 import os
+import re
+import shutil
 import subprocess
+import sys
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
+import registries
 import requests
 import services
 from cyclonedx.schema import SchemaVersion
@@ -22,10 +29,14 @@ from support import (
     torchkiln,
 )
 
+from torchkiln.build import host_tools
 from torchkiln.container.inside import look_inside, verify
 from torchkiln.container.target import Target
-from torchkiln.publish import sbom
-from torchkiln.publish.registry import OCI_MANIFEST
+from torchkiln.engines import find_apptainer
+from torchkiln.publish import artifacts, sbom
+from torchkiln.publish.registry import OCI_MANIFEST, connect
+from torchkiln.publish.repository import parse_repository
+from torchkiln_core.util.files import sha256_of
 
 
 @functools.cache
@@ -39,11 +50,17 @@ def digest_of(oci, image):
 def site(oci, small_image, small_sif, tmp_path):
     """A registry that needs a login, and a user who has logged in with the engine."""
     env = {"DOCKER_CONFIG": str(tmp_path), "REGISTRY_AUTH_FILE": str(tmp_path / "auth.json")}
+    env["COSIGN_PASSWORD"] = services.PASSWORD
     with services.registry(tmp_path, login=True) as host:
         insecure = ["--tls-verify=false"] * (oci.name == "podman")
 
         def engine(verb, *arguments, **more):
-            command = [oci.program, verb, *insecure * (verb in ("login", "pull")), *arguments]
+            command = [
+                oci.program,
+                verb,
+                *insecure * (verb in ("login", "pull", "push")),
+                *arguments,
+            ]
             return subprocess.run(command, env=os.environ | env, check=True, **more)
 
         def tags():
@@ -74,34 +91,157 @@ def site(oci, small_image, small_sif, tmp_path):
     subprocess.run([oci.program, "rmi", "-f", *pulled], capture_output=True)
 
 
-def test_publish_pull_and_verify_with_the_engines_login(oci, site, small_image, tmp_path):
-    done = site.kiln(*site.arguments())
+@pytest.fixture
+def keys(tmp_path):
+    """`ours` and `theirs`, each as .key and .pub."""
+    for name in ("ours", "theirs"):
+        cosign("generate-key-pair", f"--output-key-prefix={tmp_path / name}")
+
+
+def cosign(*words, env=()):
+    env = os.environ | {"COSIGN_PASSWORD": services.PASSWORD} | dict(env)
+    return subprocess.check_output([host_tools.program("cosign"), *words], env=env, text=True)
+
+
+@contextmanager
+def as_anyone_who_can_push(site, monkeypatch):
+    for name, value in site.env.items():
+        monkeypatch.setenv(name, value)
+    with connect(parse_repository(site.repository), "docker", plain_http=True) as registry:
+        yield registry
+
+
+SIGN = ["--sign", "--key=ours.key"]
+
+
+def test_publish_signed_pull_and_verify_with_the_engines_login(
+    oci, site, keys, small_image, small_sif, tmp_path, monkeypatch
+):
+    done = site.kiln(*site.arguments(), *SIGN)
     assert done.returncode == 0, done.stderr
-    fixed = f"small-{digest_of(oci, small_image)[7:23]}"
+    digest = digest_of(oci, small_image)
     published = {
-        stem + kind for stem in ("small", fixed) for kind in ("", "-sif", "-certificate", "-sbom")
+        stem + kind
+        for stem in ("small", f"small-{digest[7:23]}")
+        for kind in ("", "-sif", "-certificate", "-sbom")
     }
     assert published == {line.rpartition(":")[2] for line in done.stdout.split()} < site.tags()
+    steps = [line.split()[-1] for line in done.stderr.splitlines() if line.startswith("pushing")]
+    assert steps[:2] == ["certificate", "sbom"], "the small files go first"
 
-    site.engine("pull", f"{site.repository}:small")
-    done = site.kiln("verify", f"{site.repository}:small", "--require-gpu", "--out=kept")
-    assert (done.returncode, "level gpu" in done.stdout) == (0, True), done.stderr
+    site.engine("pull", pulled := f"{site.repository}:small")
+    done = site.kiln("verify", pulled, "--key=ours.pub", "--require-gpu", "--out=kept")
+    assert (done.returncode, "level gpu" in done.stdout) == (0, True), done.stdout + done.stderr
     assert json.loads((tmp_path / "kept/sbom.cdx.json").read_text())["components"]
 
-    login = [
-        "--no-https",
-        f"--authfile={tmp_path}/{'config' if oci.name == 'docker' else 'auth'}.json",
-    ]
-    for name, uri in {
-        "oras": f"oras://{site.repository}:small-sif",
-        "docker": f"docker://{site.repository}:small",
-    }.items():
-        subprocess.run(
-            ["apptainer", "-s", "pull", "--disable-cache", *login, tmp_path / f"{name}.sif", uri],
-            check=True,
+    auth = f"--authfile={tmp_path}/{'config' if oci.name == 'docker' else 'auth'}.json"
+    pull = ["apptainer", "-s", "pull", "--disable-cache", "--no-https", auth]
+    subprocess.run([*pull, tmp_path / "pulled.sif", f"oras://{pulled}-sif"], check=True)
+    assert filecmp.cmp(tmp_path / "pulled.sif", small_sif, shallow=False)
+    verify_sif = ["verify", "pulled.sif", "--from", site.repository]
+    assert site.kiln(*verify_sif, "--key=ours.pub").returncode == 0
+
+    with as_anyone_who_can_push(site, monkeypatch) as registry:
+        plain = [f"--key={tmp_path}/ours.pub", "--insecure-ignore-tlog"]
+        for reference in (pulled, f"{pulled}-sif"):
+            cosign("verify", *plain, reference, env=registry.env)
+            for kind in ("cyclonedx", "urn:torchkiln:certificate:v1"):
+                said = cosign(
+                    "verify-attestation", f"--type={kind}", *plain, reference, env=registry.env
+                )
+                assert digest in base64.b64decode(json.loads(said)["payload"]).decode()
+
+        def fails(says, *words):
+            done = site.kiln(*(words or [*verify_sif, "--key=ours.pub"]))
+            assert (done.returncode, says in done.stdout) == (1, True), done.stdout + done.stderr
+
+        fails("is not signed by theirs.pub", "verify", pulled, "--key=theirs.pub")
+        fails(
+            "has no signature", "verify", small_image, "--from", site.repository, "--key=ours.pub"
         )
-        done = site.kiln("verify", f"{name}.sif", "--from", site.repository)
-        assert done.returncode == 0, done.stdout + done.stderr
+
+        # A certificate that is flawless but for who made it. Only the signature tells.
+        forged = fixture_certificate(tmp_path / "forged.json", content_digest=digest, seconds=1)
+        lookup = artifacts.lookup_tag(artifacts.CERTIFICATE, digest)
+        notes = {artifacts.CONTENT_DIGEST: digest}
+        registry.tag(artifacts.upload(registry, artifacts.CERTIFICATE, forged, notes), lookup)
+        fails("its certificate is not signed")
+        assert site.kiln(*verify_sif).returncode == 0
+
+        # Other bytes, under the tag by which signed ones are found.
+        with (tmp_path / "pulled.sif").open("ab") as file:
+            file.write(b"more")
+        sif = registry.manifest("small-sif")
+        registry.tag(sif, artifacts.signed_tag(sha256_of(tmp_path / "pulled.sif")))
+        fails("has no signature")
+
+
+@pytest.mark.full(part="publishing")
+def test_a_swapped_certificate_a_forged_image_and_no_signature(
+    oci, site, keys, derive, small_image, tmp_path, monkeypatch
+):
+    def verdict(*flags):
+        done = site.kiln("verify", pulled, *flags)
+        return done.returncode, done.stdout.splitlines()[-1]
+
+    assert site.kiln(*site.arguments()).returncode == 0
+    site.engine("pull", pulled := f"{site.repository}:small")
+    assert (verdict()[0], verdict("--key=ours.pub")[0]) == (0, 1)
+    other, digest = derive("RUN touch /other", base=small_image), digest_of(oci, small_image)
+    with as_anyone_who_can_push(site, monkeypatch) as registry:
+        # Another image lies in wait under the immutable tag. Signing must not vouch for it.
+        site.engine("tag", other, planted := f"{site.repository}:small-{digest[7:23]}")
+        site.engine("push", planted)
+        assert site.kiln(*site.arguments(), *SIGN).returncode == 0
+        assert site.kiln("verify", planted, "--key=ours.pub").returncode == 1
+        site.engine("pull", pulled)
+        assert verdict("--key=ours.pub")[0] == 0
+
+        assert site.kiln(*site.arguments(other, sif=None), *SIGN).returncode == 0
+        for kind in (artifacts.SBOM, artifacts.CERTIFICATE):  # signed by us, but for the other
+            theirs = registry.manifest(artifacts.lookup_tag(kind, digest_of(oci, other)))
+            registry.tag(theirs, artifacts.lookup_tag(kind, digest))
+            reason = f"FAILED: the {kind.name} that was found is for another image"
+            assert verdict("--key=ours.pub") == (1, reason)
+
+
+@pytest.mark.full(part="publishing")
+def test_a_named_sif_is_the_one_that_is_published(site, small_image, small_sif, tmp_path):
+    def pulled(tag):
+        auth = f"--authfile={next(tmp_path.glob('[ac][uo]*.json'))}"
+        pull = ["apptainer", "-s", "pull", "--force", "--disable-cache", "--no-https", auth]
+        subprocess.run([*pull, tmp_path / "pulled.sif", f"oras://{tag}"], check=True)
+        return tmp_path / "pulled.sif"
+
+    first = site.kiln(*site.arguments(sif=None)).stdout.split()
+    fixed = next(tag for tag in first if re.search(r"-\w{16}-sif$", tag))
+    assert not find_apptainer().is_zstd(pulled(fixed)), "every Apptainer opens the default"
+    before = sha256_of(pulled(fixed))
+    done = site.kiln(*site.arguments())
+    assert "needs Apptainer 1.4" in done.stderr
+    assert filecmp.cmp(pulled(f"{site.repository}:small-sif"), small_sif, shallow=False)
+    assert sha256_of(pulled(fixed)) == before
+    subprocess.run(
+        [
+            "apptainer",
+            "-s",
+            "pull",
+            "--no-https",
+            "--disable-cache",
+            f"--authfile={next(tmp_path.glob('[ac][uo]*.json'))}",
+            tmp_path / "converted.sif",
+            f"docker://{site.repository}:small",
+        ],
+        check=True,
+    )
+    assert site.kiln("verify", "converted.sif", "--from", site.repository).returncode == 0
+
+
+def test_a_wrong_password_for_the_key_is_found_before_any_upload(site, keys):
+    done = torchkiln(
+        *site.arguments(), *SIGN, env=site.env | {"COSIGN_PASSWORD": "x"}, cwd=site.tmp_path
+    )
+    assert (done.returncode, "COSIGN_PASSWORD" in done.stderr, site.tags()) == (2, True, set())
 
 
 @pytest.mark.full(part="cluster")
@@ -191,10 +331,18 @@ def test_a_killed_push_leaves_the_old_tags_whole(oci, site, derive, small_image,
     site.engine("rmi", newer)
 
 
-def test_the_sbom_is_valid_and_has_every_kind_of_package(oci, image):
+def test_the_sbom_is_valid_and_grype_finds_each_kind_of_package_in_it(oci, image, tmp_path):
     bill = sbom.of_image(Target(oci, image, "cu130"), "python", "sha256:0")
+    (tmp_path / "sbom.json").write_text(json.dumps(bill))
+    advisories = [("BY-SOURCE", "deb", "glibc", "9"), ("MENDED", "deb", "bash", "1")]
+    env = registries.grype_with(tmp_path, *advisories, ("WHEEL", "python", "torch", "9"))
+    scan = [host_tools.program("grype"), f"sbom:{tmp_path}/sbom.json", "--output=json"]
+    matches = json.loads(subprocess.check_output(scan, env=os.environ | env))["matches"]
+    found = {(each["vulnerability"]["id"], each["artifact"]["name"]) for each in matches}
+    assert {("BY-SOURCE", "libc6"), ("WHEEL", "torch")} <= found
+    assert "MENDED" not in dict(found)
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(json.dumps(bill)) is None
-    purls = " ".join(component["purl"] for component in bill["components"])
+    purls = " ".join(component.get("purl", "") for component in bill["components"])
     assert "pkg:pypi/deepspeed@" in purls
     assert "pkg:pypi/nvidia-cuda-nvcc@13.4.59" in purls
     for wanted in ("pkg:deb/debian/gcc-12@", "pkg:conda/python@3.12", "pkg:pypi/torch@2.11.0"):
@@ -227,3 +375,75 @@ def test_both_paths_of_users_with_the_real_image(oci, image, sif, big_files, tmp
             job = ["sh", "-c", "python train.py && torchkiln verify"]
             as_ordinary_user(work, *ordinary_exec(), "--nv", "kiln.sif", *job)
     (work / "kiln.sif").unlink()
+
+
+def test_sbom_needs_no_registry(oci, small_image, tmp_path):
+    assert torchkiln("sbom", small_image, "--out", tmp_path / "a/b.json").returncode == 0
+    bill = json.loads((tmp_path / "a/b.json").read_text())
+    assert bill["metadata"]["component"]["version"] == digest_of(oci, small_image)
+
+
+@contextmanager
+def crane(folder):
+    if not shutil.which("crane"):
+        pytest.skip("crane, whose registry is a second program, is not on PATH")
+    address = f"127.0.0.1:{(port := services.free_port())}"
+    with services.daemon("crane", "registry", "serve", f"--address={address}", log=folder / "log"):
+        services.wait_for(lambda: services.listens(port), "crane's registry")
+        yield address
+
+
+@contextmanager
+def with_identity_token(folder):
+    """As after `az acr login`: the user's name is a placeholder, and there is no password."""
+    with registries.token_service(folder) as auth, services.registry(folder, auth=auth) as host:
+        user = base64.b64encode(b"00000000-0000-0000-0000-000000000000:").decode()
+        entry = {"auth": user, "identitytoken": registries.IDENTITY_TOKEN}
+        (folder / "config.json").write_text(json.dumps({"auths": {host: entry}}))
+        yield host
+
+
+@pytest.mark.full(part="publishing")
+@pytest.mark.parametrize("kind", [crane, with_identity_token])
+def test_another_registry(kind, oci, keys, small_image, small_sif, tmp_path):
+    certificate = fixture_certificate(
+        tmp_path / "c.json", content_digest=digest_of(oci, small_image)
+    )
+    env = {"DOCKER_CONFIG": str(tmp_path), "COSIGN_PASSWORD": services.PASSWORD}
+    env["REGISTRY_AUTH_FILE"] = str(tmp_path / "config.json")
+    with kind(tmp_path) as host:
+        files = ["--certificate", certificate, "--sif", small_sif]
+        for words in (
+            ["publish", small_image, f"{host}/kiln", *files, *SIGN],
+            ["verify", small_sif, "--from", f"{host}/kiln", "--key=ours.pub"],
+        ):
+            done = torchkiln(*words, env=env, cwd=tmp_path)
+            assert done.returncode == 0, done.stdout + done.stderr
+            assert registries.IDENTITY_TOKEN not in done.stdout + done.stderr
+
+
+@pytest.mark.full(part="publishing")
+def test_a_release_of_the_real_image_by_its_nox_session(oci, image, digest, keys, tmp_path):
+    """With a fixture's certificate: tests-full-engines makes a real one."""
+    certificate = fixture_certificate(tmp_path / "c.json", content_digest=digest)
+
+    def release(mended):
+        (folder := tmp_path / mended).mkdir()
+        env = registries.grype_with(folder, ("MADE-UP", "deb", "glibc", mended))
+        words = [f"{host}/kiln", f"--certificate={certificate}", f"--key={tmp_path}/ours.key"]
+        command = [sys.executable, "-m", "nox", "-s", "release-cu130", "--", *words]
+        env["COSIGN_PASSWORD"] = services.PASSWORD
+        return subprocess.run(command, cwd=ROOT, env=os.environ | env).returncode
+
+    with services.registry(tmp_path) as host:
+        assert release(mended="9") == 1, "a critical fault that an update would mend"
+        assert not list(tmp_path.glob("data/**/link"))
+        assert release(mended="1") == 0
+        with connect(parse_repository(f"{host}/kiln"), oci.name) as registry:
+            sizes = [layer["size"] for layer in registry.manifest("cu130").body["layers"]]
+        print("compressed layers:", sizes)
+        assert (max(sizes) < 2e9, sizes[-1] < 20e6) == (True, True)
+        subprocess.run([oci.program, "pull", pulled := f"{host}/kiln:cu130"], check=True)
+        done = torchkiln("verify", pulled, f"--key={tmp_path}/ours.pub", "--require-gpu")
+        subprocess.run([oci.program, "rmi", pulled], check=True)
+        assert done.returncode == 0, done.stdout + done.stderr

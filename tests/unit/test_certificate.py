@@ -63,10 +63,11 @@ def test_the_committed_certificates_are_whole():
 
 
 def test_the_typed_form_keeps_every_field_and_passes_over_a_later_releases():
+    defaults = {"recipe": None, "platform": "linux/amd64", "emulated": False}
     for path in (
         ROOT / "certificates/cu130/certificate.json",
         ROOT / "tests/unit/released/cu130.json",
     ):
         body = json.loads(path.read_text())
         later = body | {"new": 1, "checks": [check | {"new": 1} for check in body["checks"]]}
-        assert Certificate.from_json(later).to_json() == {"recipe": None} | body
+        assert Certificate.from_json(later).to_json() == defaults | body

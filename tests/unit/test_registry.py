@@ -1,19 +1,15 @@
 import base64
-import http.server
 import json
-import os
-import threading
-from contextlib import contextmanager
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import certificate_like
 
-from torchkiln.publish.check import repository_of
-from torchkiln.publish.logins import login_in
-from torchkiln.publish.push import objection
-from torchkiln.publish.registry import Registry, parse_repository
+from torchkiln.publish.admission import objection
+from torchkiln.publish.logins import find_login, login_in
+from torchkiln.publish.repository import parse_repository, repository_of
+from torchkiln.publish.signatures import Trust
 from torchkiln_core.certify.certificate import Certificate
 from torchkiln_core.util.errors import KilnError
 
@@ -66,94 +62,62 @@ def entry(text):
     return {"auth": base64.b64encode(text.encode()).decode()}
 
 
-def test_a_login_is_for_its_own_host_and_path_alone(tmp_path, monkeypatch):
-    auths = {"https://a.example/": entry("all:p:q"), "a.example/team": entry("team:p")}
-    assert login_in({"auths": auths}, "a.example", "teams/x") == ("all", "p:q")
-    assert login_in({"auths": auths}, "a.example", "team/x") == ("team", "p")
-    assert login_in({"auths": auths}, "a.example.org", "x") is None
-    helper = tmp_path / "docker-credential-test"
-    helper.write_text(
-        """#!/bin/sh\necho "{\\"Username\\": \\"$(cat)\\", \\"Secret\\": \\"s\\"}" """
-    )
-    helper.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    assert login_in({"credsStore": "test"}, "a.example", "x") == ("a.example", "s")
+def login(config, repository):
+    return login_in(config, parse_repository(repository))
 
 
-@pytest.mark.parametrize("key", ["a.example", "https://a.example", "https://a.example/v1/"])
-def test_a_login_kept_under_an_address(key):
-    assert login_in({"auths": {key: entry("me:pw")}}, "a.example", "me/kiln") == ("me", "pw")
-    assert login_in({"auths": {key: entry("me:pw")}}, "b.example", "me/kiln") is None
+def test_a_login_is_for_its_own_host_and_path_alone():
+    config = {"auths": {"https://a.example/": entry("all:p"), "a.example/team": entry("team:p")}}
+    assert login(config, "a.example/teams/x") == {"auths": {"a.example": entry("all:p")}}
+    assert login(config, "a.example/team/x") == {"auths": {"a.example": entry("team:p")}}
+    assert login(config, "a.example.org/x") is login(config, "a.example:5000/x") is None
 
 
-@contextmanager
-def serving(handler):
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
+@pytest.mark.parametrize("key", ["a.example", "a.example:443", "https://a.example/v1/"])
+@pytest.mark.parametrize("host", ["a.example", "a.example:443"])
+def test_a_login_kept_under_an_address_or_with_the_usual_port(key, host):
+    assert login({"auths": {key: entry("me:pw")}}, f"{host}/x") == {"auths": {host: entry("me:pw")}}
 
 
-def test_the_login_is_traded_for_a_token_and_again_when_that_expires(tmp_path, monkeypatch):
-    """Debian's registry has no token service, so this one exchange is tested against a mock."""
-    issued = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            given, body, status = self.headers["Authorization"], b"{}", 401
-            if (
-                self.path.startswith("/token?service=s&scope=")
-                and given == f"Basic {entry('me:pw')['auth']}"
-            ):
-                issued.append(f"t{len(issued)}")
-                body, status = json.dumps({"token": issued[-1]}).encode(), 200
-            elif issued and given == f"Bearer {issued[-1]}":
-                status = 200
-            self.send_response(status)
-            realm = f'realm="http://{host}/token",service="s",scope="repository:x:pull,push"'
-            self.send_header("WWW-Authenticate", f"Bearer {realm}")
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(body)
-
-    with serving(Handler) as host:
-        (tmp_path / "config.json").write_text(json.dumps({"auths": {host: entry("me:pw")}}))
-        monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
-        registry = Registry(parse_repository(f"{host}/x"), "docker", plain_http=True)
-        assert registry.manifest("a") and registry.manifest("b")
-        issued.append("expired")
-        assert registry.manifest("c")
-    assert issued == ["t0", "expired", "t2"]
+HUB = ["docker.example", "index.docker.example", "registry-1.docker.example"]
 
 
-def test_a_registry_that_refuses_its_own_cookie_as_harbor_does():
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.send_response(403 if "Cookie" in self.headers else 202)
-            self.send_header("Set-Cookie", "sid=1; Path=/")
-            self.send_header("Location", "/upload")
-            self.end_headers()
-            cookies.append(self.headers["Cookie"])
-
-    cookies = []
-    with serving(Handler) as host:
-        registry = Registry(parse_repository(f"{host}/x"), "docker", plain_http=True)
-        registry.require_push()
-        registry.require_push()
-    assert cookies == [None, None]
+@pytest.mark.parametrize("key", [*HUB, f"https://{HUB[1]}/v1/"])
+@pytest.mark.parametrize("host", HUB)
+def test_docker_hubs_three_names_are_one(key, host):
+    assert parse_repository(f"{host}/me/kiln").host == HUB[0]
+    found = login({"auths": {key: entry("me:pw")}}, f"{host}/me/kiln")
+    assert found["auths"][f"https://{HUB[1]}/v1/"] == entry("me:pw")
+    assert parse_repository("index.other.example/x").host == "index.other.example"
 
 
-def test_a_web_site_is_not_taken_for_a_registry():
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            self.send_header("Content-Type", "text/html")
-            self.end_headers()
+def test_a_store_that_lacks_the_login_does_not_hide_another_engines(tmp_path, monkeypatch):
+    docker = {
+        "credsStore": "desktop",
+        "auths": {"a.example": {}},
+        "credHelpers": {"c.example": "c"},
+    }
+    (tmp_path / "config.json").write_text(json.dumps(docker))
+    (tmp_path / "auth.json").write_text(json.dumps({"auths": {"b.example": entry("me:pw")}}))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("REGISTRY_AUTH_FILE", str(tmp_path / "auth.json"))
+    found = [find_login("docker", parse_repository(f"{name}.example/x")) for name in "abcd"]
+    assert [each.get("credsStore") for each in found] == ["desktop", None, "c", "desktop"]
+    (tmp_path / "config.json").write_text('{"auths": secret')
+    with pytest.raises(KilnError, match="is damaged") as caught:
+        find_login("docker", parse_repository("a.example/x"))
+    assert "secret" not in str(caught.value)
 
-        do_POST = do_GET
 
-    with serving(Handler) as host:
-        registry = Registry(parse_repository(f"{host}/x"), "docker", plain_http=True)
-        for call in (registry.require_push, lambda: registry.manifest("a")):
-            with pytest.raises(KilnError, match="does not answer as a registry"):
-                call()
+@pytest.mark.parametrize(
+    ("who", "says"),
+    [
+        ({"key": ""}, "does not exist"),
+        ({"identity": ""}, "does not exist"),
+        ({"key": __file__}, "is no public key"),
+        ({"key": "a", "identity": "b"}, "Give one"),
+    ],
+)
+def test_nobody_is_trusted_by_mistake(who, says):
+    with pytest.raises(KilnError, match=says):
+        Trust(**who)

@@ -22,7 +22,7 @@ def _in_order(items: frozenset[Any]) -> bytes:
     return struct.pack("<I", len(items)) + b"".join(sorted(marshal.dumps(i, 2) for i in items))
 
 
-def _without_sets(value: object, sets: dict[bytes, frozenset[object]]) -> object:
+def _without_sets(value: object, sets: dict[bytes, frozenset[object]]) -> Any:
     """Each set of constants gives way to a marker, under which `sets` then has it."""
     if isinstance(value, CodeType):
         return value.replace(co_consts=tuple(_without_sets(c, sets) for c in value.co_consts))

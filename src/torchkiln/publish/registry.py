@@ -27,7 +27,7 @@ _LOGIN = {
     "podman": "podman login ",
     "apptainer": "apptainer registry login -u USER oras://",
 }
-_NO_TLS = "server gave HTTP response to HTTPS client"
+_NO_TLS = "server gave HTTP response to HTTPS client|does not look like a TLS handshake"
 
 
 class Manifest(NamedTuple):
@@ -113,7 +113,8 @@ class Registry:
             process.run(command, "oras", env=self.env)
         except ProgramFailed as failure:
             # As for Docker, a registry on this machine need not speak TLS.
-            if not (self.repository.is_local and _NO_TLS in failure.output) or self.plain_http:
+            has_no_tls = self.repository.is_local and re.search(_NO_TLS, failure.output)
+            if self.plain_http or not has_no_tls:
                 raise self._explained(failure) from None
             self.plain_http = True
             self._run(*arguments)

@@ -50,10 +50,8 @@ def choose(nodes: Sequence[Node]) -> list[Pair]:
 def transport_in(nccl_log: str) -> str:
     """What NCCL's channels went by, such as `IB with GPUDirect` or `Socket`."""
     used = {
-        (network or direct) + " with GPUDirect" * bool(rdma)
-        for network, rdma, direct in re.findall(
-            r" via (?:NET/([^/\n]+)\S*?(/GDRDMA)?|(\w\S*))(?:/Shared)?(?:\s|$)", nccl_log
-        )
+        re.sub(r"^NET/([^/]+).*", r"\1", via) + " with GPUDirect" * ("/GDRDMA" in via)
+        for via in re.findall(r"Channel .* via (.*\S)", nccl_log)
     }
     return ", ".join(sorted(used or re.findall(r"Using network (.*\S)", nccl_log)[:1])) or "unknown"
 
