@@ -123,6 +123,8 @@ def sifs(bench: Bench) -> Iterator[Row]:
         "ours with no reading ahead": partial(
             job, target=ours, env=AT_ONCE | {"TORCHKILN_SKIP": "read-ahead"}
         ),
+        # Apptainer's default is gzip, as with `sif --compression gzip`.
+        "ours in a gzip SIF": partial(job, target=apptainer_target(default)),
         "stock in the default SIF": partial(stock, target=apptainer_target(default)),
     }
     runs = bench.in_turn(others | {"ours": partial(job, target=ours)})

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from support import NOBODY, ROOT, torchkiln
 
+VERIFY = "/opt/python/bin/torchkiln verify"  # a login shell resets the small image's PATH
 pytestmark = [
     pytest.mark.full(part="runtimes"),
     pytest.mark.skipif(not shutil.which("enroot"), reason="enroot is not on PATH"),
@@ -19,7 +20,9 @@ def enroot(big_files, request):
     """Makes an image's squashfs, and yields a function that runs enroot beside it."""
     (home := big_files / f"enroot-{request.node.originalname}").mkdir()
     env = {"PATH": f"{os.environ['PATH']}:/usr/sbin", "HOME": str(home)}
-    env |= {f"ENROOT_{n}_PATH": f"{home}/{n.lower()}" for n in ("RUNTIME", "CONFIG", "CACHE", "DATA")}
+    env |= {
+        f"ENROOT_{n}_PATH": f"{home}/{n.lower()}" for n in ("RUNTIME", "CONFIG", "CACHE", "DATA")
+    }
     (home / "config/environ.d").mkdir(parents=True)
     (home / "config/environ.d/shell.env").write_text("SHELL=/bin/bash\n")  # nobody's refuses logins
     # Sites switch this hook on; Enroot only ships it.
@@ -46,13 +49,14 @@ def enroot(big_files, request):
     shutil.rmtree(home)
 
 
-def test_what_enroots_hooks_add_does_not_fail_verify(enroot, small_image):
-    run, home = enroot(small_image)
+def test_what_enroots_hooks_add_does_not_fail_verify(enroot, derive, small_image):
+    as_ours = "RUN find /var/log -type f -delete && torchkiln seal"  # `login` would write to them
+    run, home = enroot(derive(as_ours, base=small_image))
     for flags in ([], ["--root", "--rw"]):
-        assert "files match the manifest" in run("start", *flags, "x", "torchkiln", "verify")
+        assert "files match the manifest" in run("start", *flags, "x", "sh", "-c", VERIFY)
     assert (home / "data/x/etc/apt/apt.conf.d/enroot").exists()
     (home / "data/x/etc/apt/apt.conf.d/other").touch()
-    said = run("start", "x", "sh", "-c", "torchkiln verify || true")
+    said = run("start", "x", "sh", "-c", f"{VERIFY} || true")
     assert "added: /etc/apt/apt.conf.d/other" in said
 
 

@@ -21,7 +21,7 @@ def cluster():
         tempfile.TemporaryDirectory(prefix="slurm-") as folder,
         services.slurm(Path(folder)) as env,
     ):
-        yield env
+        yield env | {"GLOO_SOCKET_IFNAME": "lo"}
 
 
 @pytest.fixture
@@ -56,10 +56,14 @@ def statuses(out):
 
 
 @pytest.mark.full(part="cluster")
-def test_the_real_sif_is_certified_on_every_node(fleet, sif, out):
-    done = fleet(sif, "--partition=live", "--only=c-compiler")
+def test_the_real_sif_is_certified_on_every_node_and_trains_on_a_pair(fleet, sif, out):
+    done = fleet(sif, "--partition=live", "--only=c-compiler", "--pairs")
     assert (done.returncode, statuses(out)) == (0, {"n1": "passed", "n2": "passed"}), done.stdout
     assert read_certificate(out / "nodes/n2")["variant"] == "cu130"
+    [pair] = json.loads((out / "pairs.json").read_text())["pairs"]
+    assert (pair["nodes"], pair["status"], pair["gb_per_s"] > 0) == (["n1", "n2"], "passed", True)
+    assert "both nodes are one machine" in done.stdout
+    print(done.stdout)
 
 
 @pytest.fixture
@@ -136,6 +140,20 @@ def test_ctrl_c_cancels_the_jobs_and_a_killed_run_is_taken_up_again(fleet, small
     slurm("scontrol", "release", job)
     fleet(small_sif, "--nodelist=n1")
     assert (nodes_in(out)["n1"]["job"], statuses(out)) == (job, {"n1": "failed"})
+
+
+def test_a_reserved_node_is_named_and_does_not_stall_the_run(fleet, small_sif, slurm, out):
+    period = ["starttime=now", "duration=60", "users=root", "flags=ignore_jobs"]
+    slurm("scontrol", "create", "reservation", "reservationname=course", "nodes=n2", *period)
+    try:
+        with fleet(small_sif, "--nodelist=n2", wait=False) as process:
+            table = process.communicate(timeout=90)[0]
+        assert (statuses(out), "--reservation=course" in table) == ({"n2": "reserved"}, True)
+        fleet(small_sif, "--nodelist=n2", "--sbatch=--reservation=course")
+        assert statuses(out) == {"n2": "failed"}  # it has a certificate now
+    finally:
+        services.wait_for(lambda: not slurm("squeue", "-h"), "the jobs' end")
+        slurm("scontrol", "delete", "reservationname=course")
 
 
 def test_a_job_that_slurm_rejects(fleet, small_sif):

@@ -75,7 +75,11 @@ def test_what_is_no_registry_is_not_taken_for_an_empty_one():
         def do_GET(self):
             self.answer(200, b"<p>", [("Content-Type", "text/html"), ("Content-Length", 3)])
 
-    with registries.serving(WebSite) as host, opened(host) as registry, pytest.raises(KilnError, match=host):
+    with (
+        registries.serving(WebSite) as host,
+        opened(host) as registry,
+        pytest.raises(KilnError, match=host),
+    ):
         registry.manifest("a")
     with opened(host) as registry, pytest.raises(KilnError, match="connection refused"):
         registry.manifest("a")
