@@ -74,7 +74,7 @@ def add_sessions(variant: str) -> None:
         module(session, "torchkiln", "build", variant, "--locked")
         if not any(word.startswith("--certificate") for word in session.posargs):
             module(session, "torchkiln", "certify", variant)
-        scan_image(session, variant, "--only-fixed", "--fail-on=critical")
+        scan_image(session, variant, "--config=scripts/grype-release.yaml")
         module(session, "torchkiln", "publish", variant, "--sign", *session.posargs)
 
     for function, description in (
@@ -101,7 +101,7 @@ def lock(session: nox.Session) -> None:
 
 @nox.session(name="lock-tools")
 def lock_tools(session: nox.Session) -> None:
-    """Lock the newest oras, cosign and grype for this host's platform."""
+    """Lock the newest oras, cosign and grype."""
     python(session, "scripts/host-tool.py", "--lock")
 
 

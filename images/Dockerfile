@@ -25,8 +25,10 @@ RUN --mount=type=bind,source=scripts/debian,target=/tmp/build/debian \
 FROM scratch AS bootstrapped
 COPY --from=debs /essential /
 ARG GCC
+# The lock is mounted only so that it counts among this step's inputs.
 ARG BOOTSTRAP_INPUTS
 RUN --mount=type=bind,source=scripts/debian,target=/tmp/build/debian \
+    --mount=type=bind,source=system.lock,target=/tmp/build/system.lock \
     --mount=type=bind,from=debs,source=/debs,target=/tmp/build/debs \
     ["/bin/bash", "/tmp/build/debian/bootstrap.sh"]
 

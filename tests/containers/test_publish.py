@@ -197,6 +197,10 @@ def test_a_swapped_certificate_a_forged_image_and_no_signature(
         site.engine("pull", pulled)
         assert verdict("--key=ours.pub")[0] == 0
 
+        certificate = registry.manifest(artifacts.lookup_tag(artifacts.CERTIFICATE, digest))
+        registry.tag(certificate, artifacts.lookup_tag(artifacts.SBOM, digest))
+        assert "is no sbom" in verdict("--key=ours.pub")[1]
+
         assert site.kiln(*site.arguments(other, sif=None), *SIGN).returncode == 0
         for kind in (artifacts.SBOM, artifacts.CERTIFICATE):  # signed by us, but for the other
             theirs = registry.manifest(artifacts.lookup_tag(kind, digest_of(oci, other)))
@@ -429,7 +433,9 @@ def test_a_release_of_the_real_image_by_its_nox_session(oci, image, digest, keys
 
     def release(mended):
         (folder := tmp_path / mended).mkdir()
-        env = registries.grype_with(folder, ("MADE-UP", "deb", "glibc", mended))
+        env = registries.grype_with(
+            folder, ("MADE-UP", "deb", "glibc", mended), ("TORCHS", "python", "torch", "9")
+        )
         words = [f"{host}/kiln", f"--certificate={certificate}", f"--key={tmp_path}/ours.key"]
         command = [sys.executable, "-m", "nox", "-s", "release-cu130", "--", *words]
         env["COSIGN_PASSWORD"] = services.PASSWORD

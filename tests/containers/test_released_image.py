@@ -74,6 +74,7 @@ def exports(outcome):
 # Today's host tool, and the released image.
 
 
+@pytest.mark.full(part="released")
 def test_the_released_image_is_certified_under_its_own_digest(released_image, certify, shell):
     certificate, checks = certify(released_image, only=["c-compiler", "gcc-too-old"])
     for name in ("content", "c-compiler", "gcc-too-old"):
@@ -100,6 +101,7 @@ def test_the_host_brings_the_checks_that_the_released_image_lacks(released_image
         assert {each["status"] for each in certificate["miscompiles"]} - {"not-run"}
 
 
+@pytest.mark.full(part="released")
 def test_a_command_runs_in_the_released_image_with_the_hosts_cache(released_image, tmp_path):
     line = 'eval "$(torchkiln env)"; touch "$TRITON_CACHE_DIR/mark" here; exit 7'
     env = {"TORCHKILN_CACHE": str(tmp_path / "cache")}
@@ -108,10 +110,32 @@ def test_a_command_runs_in_the_released_image_with_the_hosts_cache(released_imag
     assert len(list(tmp_path.glob("cache/torchkiln-*/v1-cu130-*/triton/mark"))) == 1
 
 
+@pytest.mark.full(part="released")
+def test_what_either_release_publishes_the_other_verifies(
+    oci, released_tool, derive, small_image, tmp_path
+):
+    other = derive("RUN touch /other && torchkiln seal", base=small_image)
+
+    def todays_tool(*arguments):
+        done = torchkiln(*arguments, cwd=tmp_path)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    with services.registry(tmp_path) as host:
+        for image, publisher, checker in (
+            (small_image, released_tool, todays_tool),
+            (other, todays_tool, released_tool),
+        ):
+            digest = json.loads(torchkiln("verify", image, "--json").stdout)["digest"]
+            certificate = json.loads((RELEASED / "cu130.json").read_text())
+            certificate |= {"content_digest": digest, "engine": {"name": "fixture", "version": ""}}
+            (tmp_path / "c.json").write_text(json.dumps(certificate))
+            publisher("publish", image, f"{host}/kiln", "--certificate", tmp_path / "c.json")
+            checker("verify", image, "--from", f"{host}/kiln", "--require-gpu")
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="slurmd needs root")
-@pytest.mark.parametrize(
-    "name", ["released", pytest.param("released.sif", marks=pytest.mark.full(part="released"))]
-)
+@pytest.mark.full(part="released")
+@pytest.mark.parametrize("name", ["released", "released.sif"])
 def test_a_fleet_that_the_released_tool_began_is_finished(
     released_tool, released_image, small_image, derive, big_files, tmp_path, name
 ):

@@ -16,7 +16,7 @@ CORE = "/opt/python/lib/python3.12/site-packages/torchkiln_core"
 BREAK_RELU = "torch._inductor.config.cpp.inject_relu_bug_TESTING_ONLY"
 
 
-@pytest.mark.long
+@pytest.mark.full(part="answers")
 def test_a_users_workloads_are_judged_like_ours(certify, image, tmp_path):
     folder = shutil.copytree(ROOT / "tests/containers/workloads", tmp_path / "mine")
     (folder / "masked_and_right.py").rename(folder / "My net.py")

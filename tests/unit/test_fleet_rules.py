@@ -1,8 +1,10 @@
 import shlex
 import tempfile
+from datetime import datetime, timedelta
 from pathlib import Path
 from unittest import mock
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import certificate_like
@@ -94,3 +96,25 @@ def test_the_table_puts_trouble_first():
         ["b", "SLOW"],
         ["a", "passed"],
     ]
+
+
+@pytest.mark.parametrize(
+    ("hours", "limit", "is_kept_out"),
+    [
+        (-1, "7:00", True),
+        (2, "1:00:00", False),
+        (2, "1-00:00:00", True),
+        (9000, "UNLIMITED", False),
+    ],
+)
+def test_only_a_reservation_that_the_job_would_run_into_counts(
+    monkeypatch, hours, limit, is_kept_out
+):
+    start = (datetime.now() + timedelta(hours=hours)).isoformat(timespec="seconds")
+    answers = {
+        "--format=%i %l %v %r": f"7 {limit} (null) ReqNodeNotAvail, May be reserved for other job",
+        "reservation": f"ReservationName=r StartTime={start} EndTime=x Nodes=n[1-2] NodeCnt=2",
+        "n[1-2]": "n1\nn2",
+    }
+    monkeypatch.setattr(scheduler, "_call", lambda *command: answers[command[-1]])
+    assert scheduler.kept_out({"n1": "7", "n3": "7"}) == ({"n1": "r"} if is_kept_out else {})

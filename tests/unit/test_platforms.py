@@ -101,7 +101,10 @@ def test_apparmor_is_named_where_it_forbids_user_namespaces(tmp_path, monkeypatc
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     monkeypatch.setattr(apptainer, "_RESTRICTION", switch := tmp_path / "restriction")
-    assert apptainer_target(tmp_path / "box")
+    engine = apptainer_target(tmp_path / "box").engine
+    engine.require_namespaces(tmp_path / "box")
     switch.write_text("1\n")
+    assert apptainer_target(tmp_path / "box"), "finding an image runs none of it: it may be forged"
     with pytest.raises(KilnError, match="AppArmor forbids"):
-        apptainer_target(tmp_path / "box")
+        engine.require_namespaces(tmp_path / "box")
+    assert "AppArmor forbids" in torchkiln("verify", tmp_path / "box").stderr

@@ -24,7 +24,8 @@ PATTERNS = {
     "triton": r"/site-packages/triton/",
     "python": "",
 }
-NOT_OURS = {LAYERS, "/dev", "/proc", "/run", "/sys", "/tmp"}
+# The last step of the build writes ld.so.cache anew.
+NOT_OURS = {LAYERS, "/dev", "/proc", "/run", "/sys", "/tmp", "/etc/ld.so.cache"}
 
 
 def layer_of(path: str) -> str:
@@ -41,10 +42,17 @@ def leaves(folder: str) -> Iterator[str]:
             yield from leaves(entry.path) if entry.is_dir(follow_symlinks=False) else [entry.path]
 
 
-def main(before: set[str]) -> None:
+def main(listing: Path) -> None:
+    before, began = set(listing.read_text().splitlines()), listing.stat().st_mtime_ns
+
+    def is_ours(path: str) -> bool:
+        """A user's own base may have had a file of that name, such as /usr/local/bin/python."""
+        is_replaced = not os.path.isdir(path) and os.lstat(path).st_ctime_ns > began
+        return path not in before or is_replaced
+
     for name in PATTERNS:
         os.mkdir(f"{LAYERS}/{name}")
-    for path in [path for path in leaves("/") if path not in before]:
+    for path in list(filter(is_ours, leaves("/"))):
         new = f"{LAYERS}/{layer_of(path)}{path}"
         os.makedirs(os.path.dirname(new), exist_ok=True)
         shutil.move(path, new)
@@ -54,4 +62,4 @@ def main(before: set[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(set(Path(sys.argv[1]).read_text().splitlines()))
+    main(Path(sys.argv[1]))

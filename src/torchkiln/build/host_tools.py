@@ -15,24 +15,28 @@ SPECS = {"oras": "oras 1.*", "cosign": "cosign 3.*", "grype": "grype"}
 _HEADER = "# Written by `nox -s lock-tools`; do not edit.\n"
 
 
-def lock_of(name: str) -> Path:
-    return folder_for(platforms.host(), paths.DATA / "recipes/host-tools") / f"{name}.lock"
+def lock_of(name: str, platform: platforms.Platform) -> Path:
+    return folder_for(platform, paths.DATA / "recipes/host-tools") / f"{name}.lock"
 
 
 def pins_of(name: str) -> str:
-    path = lock_of(name)
+    path = lock_of(name, platforms.host())
     return path.read_text().removeprefix(_HEADER) if path.exists() else ""
 
 
-def solve(name: str) -> str:
+def lock() -> int:
     from torchkiln.build import conda
 
-    return conda.solve([SPECS[name]])
-
-
-def lock() -> int:
-    for name in SPECS:
-        write_atomically(lock_of(name), _HEADER + solve(name))
+    for name, spec in SPECS.items():
+        for platform in platforms.ALL:
+            try:
+                pins = conda.solve([spec], platform=platform)
+            except KilnError:
+                if platform == platforms.host():
+                    raise
+                say(f"no {name} was found for {platform}")
+            else:
+                write_atomically(lock_of(name, platform), _HEADER + pins)
     return 0
 
 

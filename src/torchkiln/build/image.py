@@ -66,7 +66,7 @@ def _step_inputs(context: Path) -> dict[str, str]:
     """For each `ARG NAME_INPUTS`, a hash of what its step mounts: Podman's cache ignores that."""
     hashes = {}
     for name, step in _STEP.findall((context / "Dockerfile").read_text()):
-        sources = [context / source for source in re.findall(r"source=([^,]+),", step)]
+        sources = [context / source for source in re.findall(r"bind,source=([^,]+),", step)]
         files = sorted(f for s in sources for f in (s, *s.rglob("*")) if f.is_file())
         listing = [f"{file.relative_to(context)} {sha256_of(file)}" for file in files]
         hashes[name] = hashlib.sha256("\n".join(listing).encode()).hexdigest()
@@ -128,13 +128,16 @@ def _arguments(variant: Variant, *, locked: bool) -> dict[str, str]:
 def _say_what_is_not_locked(
     variant: Variant, pins: Mapping[str, str], base: str | None, *, locked: bool
 ) -> None:
-    upgrade = f"`torchkiln lock {variant.name} --upgrade`"
+    upgrade = "`torchkiln lock --upgrade`"
     if HEADERS not in pins:
         say(f"{variant.name} gets no nvml.h or cuda_profiler_api.h until {upgrade}")
     if base:
         cause, fix = "Debian's packages are not locked on a --base", "Leave --base out."
     elif SYSTEM not in pins:
-        cause, fix = f"{variant.name} has no current lock of Debian's packages", f"Run {upgrade}."
+        cause, fix = (
+            f"{variant.name} has no current lock of Debian's packages",
+            f"Run {upgrade} for it.",
+        )
     else:
         return
     if locked:

@@ -31,7 +31,7 @@ from torchkiln.container.target import (
     resolve,
     sif_path,
 )
-from torchkiln.engines import find_apptainer, find_oci
+from torchkiln.engines import Apptainer, find_apptainer, find_oci
 from torchkiln_core import cli as core_cli
 from torchkiln_core.util.errors import KilnError
 
@@ -167,6 +167,8 @@ def run(
         return
     if cache:
         cache.mkdir(parents=True, exist_ok=True)
+    if isinstance(found.engine, Apptainer) and os.path.exists(found.image):
+        found.engine.require_namespaces(Path(found.image))
     run.become(invocation)
 
 

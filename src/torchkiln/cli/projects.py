@@ -146,8 +146,11 @@ def build(
         raise KilnError(f"{tag} is the variant's own tag", "Give the derived image another.")
     job = _locking(request)
     engine, project = find_oci(request.engine), job.project
+    if locked and project.debian_packages:
+        cause = f"--locked can't hold for {project.debian_packages[0]}: added Debian packages have no lock"
+        raise KilnError(cause, "Leave --locked out.")
     engine.build_command()  # a client that can't build is reported before any download
-    pins = up_to_date(job)
+    pins = up_to_date(job, may_solve=not locked)
     variant = variant_of(job, pins)
     _say_what_was_chosen(pins, variant, job)
     if project.is_whole:  # its own tag comes last, and is how `run` finds it

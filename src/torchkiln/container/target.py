@@ -93,8 +93,17 @@ def apptainer_target(path: Path) -> Target:
             f"{path} is compressed with zstd, which Apptainer {apptainer.version} can't open",
             "Use Apptainer 1.4 or later, or make it again with `torchkiln sif --compression gzip`.",
         )
-    apptainer.require_namespaces(path)
     return Target(apptainer, str(path), file_label(path))
+
+
+def _for_platform(oci: Oci, image: str) -> Oci:
+    """An engine that names the platform wherever that is not the host's."""
+    asked = platforms.target()
+    found = oci.platform_of(image) if oci.inspect(image) else asked
+    if os.environ.get(platforms.VARIABLE) and found != asked:
+        fix = f"Run `{oci.name} pull --platform {asked} {shlex.quote(image)}`."
+        raise KilnError(f"{image} is for {found}, not {asked}", fix)
+    return replace(oci, run_flags=(f"--platform={found}",)) if found.suffix else oci
 
 
 def resolve(name: str, engine: str | None, matrix: Matrix, *, may_pull: bool = False) -> Target:
@@ -134,7 +143,7 @@ def resolve(name: str, engine: str | None, matrix: Matrix, *, may_pull: bool = F
             cause = f"{name} is not a sandbox, and as a project it needs an engine: {error.cause}"
             raise KilnError(cause, error.fix) from None
         raise
-    return Target(oci, image, label, project)
+    return Target(_for_platform(oci, image), image, label, project)
 
 
 def any_built(engine: str | None, matrix: Matrix) -> str:

@@ -67,12 +67,13 @@ class Oci:
     name: str
     program: str
     version: str
+    run_flags: tuple[str, ...] = ()
 
     def host_flags(self) -> list[str]:
         return _limit_flags() + _runtime_flags() if self.name == "podman" else []
 
     def invocation(self, launch: Launch, container: str) -> Invocation:
-        argv = [self.program, "run", "--rm", *self.host_flags()]
+        argv = [self.program, "run", "--rm", *self.host_flags(), *self.run_flags]
         if launch.attached:
             argv += self._attached_flags(launch.attached)
         else:
@@ -183,10 +184,9 @@ class Oci:
     def id_of(self, image: str) -> str:
         return "sha256:" + str(self.require(image)["Id"]).removeprefix("sha256:")
 
-    def is_known_by_manifest(self, image: str) -> bool:
-        """Otherwise its id is the hash of its configuration."""
-        named = self.require(image).get("RepoDigests") or []
-        return any(each.endswith(f"@{self.id_of(image)}") for each in named)
+    def manifests_of(self, image: str) -> set[str]:
+        """The digests of those by which it was pulled or pushed."""
+        return {each.rpartition("@")[2] for each in self.require(image).get("RepoDigests") or []}
 
     def platform_of(self, image: str) -> platforms.Platform:
         return platforms.parse(self.require(image)["Architecture"])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchkiln.certificate import certified, stored
+from torchkiln.util import platforms
 from torchkiln_core.certify.certificate import Certificate
 from torchkiln_core.util.errors import CheckFailed
 
@@ -44,7 +45,8 @@ def choose(request: Request, digest: str | None) -> tuple[Path, bytes]:
         return path, raw[path]
     cause = "; ".join(f"{path} {reason}" for path, reason in reasons.items())
     certify = f"torchkiln certify {shlex.quote(request.name)} --require-gpu"
+    where = f" on a host for {platforms.target()}" * bool(platforms.target().suffix)
     raise CheckFailed(
         f"{request.name} is not published: {cause or 'it has no certificate'}",
-        f"Run `{certify}`, or name a certificate with --certificate.",
+        f"Run `{certify}`{where}, or name a certificate with --certificate.",
     )

@@ -10,6 +10,7 @@ from torchkiln_core.util.errors import KilnError
 
 LEVEL = "torchkiln.level"
 CONTENT_DIGEST = "torchkiln.content-digest"
+_TITLE = "org.opencontainers.image.title"
 # An image's own types, which every registry takes.
 PLAIN_CONFIG = "application/vnd.oci.image.config.v1+json"
 PLAIN_LAYER = "application/vnd.oci.image.layer.v1.tar"
@@ -62,7 +63,7 @@ def _manifest(
     (file := registry.scratch / "config").write_text(
         json.dumps(plain if kind.config_type == PLAIN_CONFIG else {})
     )
-    title = {"annotations": {"org.opencontainers.image.title": kind.file_name}}
+    title = {"annotations": {_TITLE: kind.file_name}}
     return Manifest.of(
         {
             "mediaType": OCI_MANIFEST,
@@ -102,6 +103,10 @@ def only_layer(manifest: Manifest) -> Descriptor | None:
     return layers[0] if layers and is_one and "digest" in layers[0] else None
 
 
+class OtherKind(Exception):
+    """A tag holds something else than its name says."""
+
+
 class Fetched(NamedTuple):
     manifest: Manifest
     content: bytes
@@ -111,6 +116,7 @@ def fetch(registry: Registry, kind: Kind, content_digest: str) -> Fetched | None
     tag = lookup_tag(kind, content_digest)
     if not (manifest := registry.manifest(tag)):
         return None
-    if not (layer := only_layer(manifest)):
-        raise KilnError(f"{registry.repository}:{tag} is no {kind.name}", "Publish again.")
+    layer = only_layer(manifest)
+    if not layer or layer.get("annotations") != {_TITLE: kind.file_name}:
+        raise OtherKind(f"{registry.repository}:{tag} is no {kind.name}: publish again")
     return Fetched(manifest, registry.download(layer))

@@ -6,7 +6,7 @@ from torchkiln.certificate import certified, stored
 from torchkiln.container.inside import look_inside, verify
 from torchkiln.container.target import Target
 from torchkiln.engines import Oci
-from torchkiln.publish import artifacts, images, signatures
+from torchkiln.publish import artifacts, signatures
 from torchkiln.publish.artifacts import CERTIFICATE, SBOM, Fetched, Kind
 from torchkiln.publish.registry import Manifest, Registry
 from torchkiln.publish.signatures import Trust
@@ -18,40 +18,55 @@ class Unproven(Exception):
     """What the registry holds does not vouch for the target."""
 
 
-def _published_as(target: Target, registry: Registry) -> Manifest | None:
-    """The manifest of the target's very bytes. A tag only helps to find it."""
+def _image_as_published(engine: Oci, image: str, registry: Registry) -> list[Manifest | None]:
+    identity, pulled_by = engine.id_of(image), engine.manifests_of(image)
+    if identity in pulled_by:  # in containerd's store, the id is of a manifest or of an index
+        found = registry.manifest(identity)
+        # We can't tell which of an index's images the engine runs, so each must be signed.
+        entries = found.body.get("manifests") if found else None
+        return [registry.manifest(entry["digest"]) for entry in entries] if entries else [found]
+    tagged = registry.manifest(artifacts.signed_tag(identity))
+    if not tagged or tagged.body.get("config", {}).get("digest") != identity:
+        return [None]
+    # The id covers the layers. But Podman before 5.4 does not check them against it as it pulls.
+    return [tagged if engine.name == "docker" or tagged.digest in pulled_by else None]
+
+
+def _sif_as_published(sif: Path, registry: Registry) -> Manifest | None:
+    if not sif.is_file():
+        return None
+    identity = f"sha256:{sha256_of(sif)}"
+    tagged = registry.manifest(artifacts.signed_tag(identity))
+    is_this = tagged and (artifacts.only_layer(tagged) or {}).get("digest") == identity
+    return tagged if is_this else None
+
+
+def _signed_manifests(target: Target, registry: Registry, trust: Trust) -> list[Manifest]:
+    """Those of the target's very bytes; a tag only helps to find them.
+
+    This runs nothing of the image: a forged one's Python could print any content digest.
+    """
     if isinstance(target.engine, Oci):
-        identity = target.engine.id_of(target.image)
-        tagged = registry.manifest(artifacts.signed_tag(identity))
-        if tagged and tagged.body.get("config", {}).get("digest") == identity:
-            return tagged
-        # In containerd's store, an image's id is the digest of its manifest or of its index.
-        if found := target.engine.is_known_by_manifest(target.image) and registry.manifest(
-            identity
-        ):
-            return images.for_platform(registry, found, target.engine.platform_of(target.image))
-    elif Path(target.image).is_file():
-        identity = f"sha256:{sha256_of(Path(target.image))}"
-        tagged = registry.manifest(artifacts.signed_tag(identity))
-        if tagged and (artifacts.only_layer(tagged) or {}).get("digest") == identity:
-            return tagged
-    return None
-
-
-def _signed_manifest(target: Target, registry: Registry, trust: Trust) -> Manifest:
-    """It runs nothing of the image: a forged one's Python could print any content digest."""
-    if not (manifest := _published_as(target, registry)):
+        found = _image_as_published(target.engine, target.image, registry)
+    else:
+        found = [_sif_as_published(Path(target.image), registry)]
+    if None in found:
         raise Unproven(
             f"{registry.repository} has no signature for {target.image}. A signature is for the "
             "image or SIF as it was published, and not for one that was rebuilt or converted"
         )
-    if not signatures.is_signed(registry, manifest.digest, trust):
+    manifests = [each for each in found if each]
+    if not all(signatures.is_signed(registry, each.digest, trust) for each in manifests):
         raise Unproven(f"{target.image} is not signed by {trust}")
-    return manifest
+    return manifests
 
 
 def _require_signed_papers(
-    registry: Registry, signed: Manifest, papers: dict[Kind, Fetched], digest: str, trust: Trust
+    registry: Registry,
+    signed: list[Manifest],
+    papers: dict[Kind, Fetched],
+    digest: str,
+    trust: Trust,
 ) -> None:
     for kind in (CERTIFICATE, SBOM):
         found = papers.get(kind)
@@ -59,7 +74,7 @@ def _require_signed_papers(
             raise Unproven(f"its {kind.name} is not signed by {trust}")
         if found.manifest.body.get("annotations", {}).get(artifacts.CONTENT_DIGEST) != digest:
             raise Unproven(f"the {kind.name} that was found is for another image")
-        if not any(signatures.attested(registry, signed.digest, kind, trust)):
+        if not all(any(signatures.attested(registry, m.digest, kind, trust)) for m in signed):
             raise Unproven(f"it has no attestation of its {kind.name} by {trust}")
     print(f"it is signed by {trust}, and so are its certificate and SBOM")
 
@@ -68,7 +83,7 @@ def _check(
     target: Target, registry: Registry, trust: Trust | None, require_gpu: bool, out: Path | None
 ) -> None:
     registry.manifest("latest")  # a registry that is out of reach is reported before the slow part
-    signed = _signed_manifest(target, registry, trust) if trust else None
+    signed = _signed_manifests(target, registry, trust) if trust else None
     with look_inside(target) as inside:
         files = verify(target, inside)
     digest, detail = files.digest, files.check.detail
@@ -98,7 +113,7 @@ def check(
 ) -> bool:
     try:
         _check(target, registry, trust, require_gpu, out)
-    except Unproven as reason:
+    except (Unproven, artifacts.OtherKind) as reason:
         print(f"FAILED: {reason}")
         return False
     return True

@@ -86,6 +86,13 @@ def _sign(
         signer.registry.tag(subject, artifacts.signed_tag(known_by["digest"]))
 
 
+def _shows_more(old: Manifest | None, signer: Signer | None) -> bool:
+    """A no-gpu certificate does not replace a gpu one, unless it alone has our signature."""
+    if not old or old.body.get("annotations", {}).get(artifacts.LEVEL) != "gpu":
+        return False
+    return not signer or signer.has_signed(old.digest)
+
+
 def publish(
     engine: Oci, target: Target, registry: Registry, request: Request, signer: Signer | None = None
 ) -> list[str]:
@@ -129,13 +136,8 @@ def publish(
             _sign(signer, image.manifest, pushed, files)
 
     for kind in (CERTIFICATE, SBOM):
-        # A no-gpu certificate never takes the place of a gpu one for the same content.
-        old = registry.manifest(lookup := artifacts.lookup_tag(kind, digest))
-        if (
-            level == "gpu"
-            or not old
-            or old.body.get("annotations", {}).get(artifacts.LEVEL) != "gpu"
-        ):
+        lookup = artifacts.lookup_tag(kind, digest)
+        if level == "gpu" or not _shows_more(registry.manifest(lookup), signer):
             registry.tag(pushed[kind].manifest, lookup)
     moves = {f"{label}-{kind.name}": each for kind, each in pushed.items()} | {label: image}
     combined, others = images.with_other_platforms(registry, for_all, image.manifest, platform)

@@ -36,6 +36,7 @@ _CPES = {
     "ncurses": "invisible-island:ncurses",
     "openssl": "openssl:openssl",
     "python": "python:python",
+    "pytorch": "linuxfoundation:pytorch",
 }
 
 

@@ -113,9 +113,12 @@ class Signer:
     def attest(self, manifest: Manifest, kind: Kind, file: Path) -> None:
         self._run("attest", manifest, f"--type={PREDICATES[kind]}", f"--predicate={file}")
 
+    def has_signed(self, digest: str) -> bool:
+        return bool(self.own and is_signed(self.registry, digest, self.own))
+
     def sign_index(self, index: Manifest, others: Sequence[str]) -> None:
         """Its signature vouches for the other platforms' images too, so those must be ours."""
-        if all(self.own and is_signed(self.registry, digest, self.own) for digest in others):
+        if all(map(self.has_signed, others)):
             self.sign(index)
         else:
             say("the index of platforms is not signed: another's image lacks our signature")

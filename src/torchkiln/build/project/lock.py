@@ -153,11 +153,14 @@ def variant_of(job: Locking, lock: ProjectLock) -> Variant:
     return lock.own_variant(Servers(job.project).private(lock.stack.torch_from))
 
 
-def up_to_date(job: Locking) -> ProjectLock:
+def up_to_date(job: Locking, *, may_solve: bool = True) -> ProjectLock:
     project, old = job.project, None if job.upgrade else lockfile.read(job.path)
     is_current = old and old.inputs == project.inputs(old.local_folders(project.root))
     if old and is_current and (not job.named or old.is_of(job.named)):
         return old
+    if not may_solve:
+        state = "stale" if old else "missing"
+        raise KilnError(f"{job.path} is {state}", "Run `torchkiln lock`, or leave --locked out.")
     names = ", ".join(path.name for path in project.sources)
     say(f"resolving {names}" if names else "the project lists no packages, so it gets only torch")
     with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:

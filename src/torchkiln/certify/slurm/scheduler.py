@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from torchkiln.util.process import ask
@@ -46,6 +47,8 @@ def _call(*command: str, script: str = "") -> str:
         raise KilnError(f"{command[0]} is not installed", "Run this on the cluster's login node.")
     # A user's own defaults for these two, such as SQUEUE_PARTITION, would hide jobs and nodes.
     env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SINFO_"))}
+    if command[0] == "scontrol":
+        env.pop("SLURM_TIME_FORMAT", None)
     done = process.run(command, env, text=script, is_cleanup=True)
     if not done.ok:
         said = " ".join(done.stderr.split())
@@ -103,18 +106,28 @@ def states(jobs: Collection[str]) -> dict[str, str]:
     return {job: known[job] for job in jobs}
 
 
+def _duration(limit: str) -> timedelta:
+    """Of squeue's `[[DAYS-]HOURS:]MINUTES:SECONDS`. A job with no limit counts as a year's."""
+    numbers = [int(number) for number in re.findall(r"\d+", limit)] or [365, 0, 0, 0]
+    units = ("seconds", "minutes", "hours", "days")
+    return timedelta(**dict(zip(units, reversed(numbers), strict=False)))
+
+
 def kept_out(jobs: Mapping[str, str]) -> dict[str, str]:
     """Given each node's pending job, the nodes at which a reservation holds that job back.
 
     Each comes with the reservation's name. One that begins before the job would end counts too.
     """
-    listing = _call("squeue", "--noheader", "--me", "--all", "--states=PD", "--format=%i %v %r")
-    blocked = re.findall(r"^(\d+) \(null\) ReqNodeNotAvail", listing, re.MULTILINE)
+    listing = _call("squeue", "--noheader", "--me", "--all", "--states=PD", "--format=%i %l %v %r")
+    limits = dict(re.findall(r"^(\d+) (\S+) \(null\) ReqNodeNotAvail", listing, re.MULTILINE))
+    reservations = _call("scontrol", "--oneliner", "show", "reservation") if limits else ""
     found = {}
-    reservations = _call("scontrol", "--oneliner", "show", "reservation") if blocked else ""
-    for name, named in re.findall(r"ReservationName=(\S+).*? Nodes=([^\s(]+)", reservations):
+    for name, start, named in re.findall(
+        r"ReservationName=(\S+) StartTime=([\dT:-]+) .*? Nodes=([^\s(]+)", reservations
+    ):
+        begins_in = datetime.fromisoformat(start) - datetime.now()
         for node in _call("scontrol", "show", "hostnames", "--", named).split():
-            if jobs.get(node) in blocked:
+            if (limit := limits.get(jobs.get(node))) and begins_in < _duration(limit):
                 found[node] = name
     return found
 

@@ -1,0 +1,40 @@
+"""cu130 for arm64. On another host it needs QEMU, and most of an hour."""
+
+import subprocess
+
+import pytest
+from support import ROOT, checks_of, read_certificate, torchkiln
+
+from torchkiln.util import platforms, this_machine
+from torchkiln_core.certify.scenarios.catalog import SCENARIOS
+
+PLATFORM = "--platform=linux/arm64"
+IS_EMULATED = platforms.host() != platforms.ARM64
+pytestmark = [
+    pytest.mark.full(part="arm64"),
+    pytest.mark.skipif(
+        IS_EMULATED and not any(this_machine.EMULATORS.glob("*aarch64*")),
+        reason="this host can't run arm64 programs: install qemu-user-static",
+    ),
+]
+
+
+def test_it_builds_passes_and_runs_from_a_sif(tmp_path):
+    def succeed(*words):
+        done = torchkiln(*words)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    succeed("build", "cu130", PLATFORM)
+    succeed("certify", "cu130", PLATFORM, "--out", out := ROOT / "dist/cu130-arm64")
+    certificate = read_certificate(out)
+    assert (certificate["platform"], certificate["emulated"]) == ("linux/arm64", IS_EMULATED)
+    checks = checks_of(certificate)
+    assert {"sm_90", "sm_100"} <= set(checks["triton-cubins"]["figures"]["ptxas"])
+    founding = [name for name, each in SCENARIOS.items() if each.founding]
+    assert {checks[name]["status"] for name in ("cpu-graph", *founding)} == {"passed"}
+
+    succeed("sif", "cu130", PLATFORM, "--out", sif := tmp_path / "arm.sif")
+    assert "/arm64)" in subprocess.check_output(["apptainer", "sif", "list", sif], text=True)
+    assert succeed("run", sif, "--", "uname", "-m") == "aarch64\n"
+    sif.unlink()
