@@ -1,6 +1,6 @@
 """Time `docker pull` of some images into an empty engine. As root: pull.py REFERENCE...
 
-Each is pulled by a Docker daemon of its own. Join references with `+` to pull them into the same one.
+Each is pulled by a Docker daemon of its own. References joined by `+` go into the same one.
 """
 
 import os

@@ -427,7 +427,7 @@ def test_another_registry(kind, oci, keys, small_image, small_sif, tmp_path):
 
 
 @pytest.mark.full(part="publishing")
-def test_a_release_of_the_real_image_by_its_nox_session(oci, image, digest, keys, tmp_path):
+def test_a_release_of_the_real_image_by_its_nox_session(oci, sif, digest, keys, tmp_path):
     """With a fixture's certificate: tests-full-engines makes a real one."""
     certificate = fixture_certificate(tmp_path / "c.json", content_digest=digest)
 
@@ -437,7 +437,7 @@ def test_a_release_of_the_real_image_by_its_nox_session(oci, image, digest, keys
             folder, ("MADE-UP", "deb", "glibc", mended), ("TORCHS", "python", "torch", "9")
         )
         words = [f"{host}/kiln", f"--certificate={certificate}", f"--key={tmp_path}/ours.key"]
-        command = [sys.executable, "-m", "nox", "-s", "release-cu130", "--", *words]
+        command = [sys.executable, "-m", "nox", "-s", "release-cu130", "--", *words, f"--sif={sif}"]
         env["COSIGN_PASSWORD"] = services.PASSWORD
         return subprocess.run(command, cwd=ROOT, env=os.environ | env).returncode
 

@@ -147,7 +147,7 @@ def build(
     job = _locking(request)
     engine, project = find_oci(request.engine), job.project
     if locked and project.debian_packages:
-        cause = f"--locked can't hold for {project.debian_packages[0]}: added Debian packages have no lock"
+        cause = f"added Debian packages, such as {project.debian_packages[0]}, can't be locked"
         raise KilnError(cause, "Leave --locked out.")
     engine.build_command()  # a client that can't build is reported before any download
     pins = up_to_date(job, may_solve=not locked)
