@@ -6,7 +6,7 @@ echo "==> installing torchkiln_core, and writing the manifest"
 ldconfig
 rm -f /var/cache/ldconfig/*
 site=$(python -c 'import sysconfig; print(sysconfig.get_paths()["purelib"])')
-cp -r /tmp/build/torchkiln_core "$site/"
+cp -R /tmp/build/torchkiln_core "$site/"
 chmod -R u=rwX,go=rX "$site/torchkiln_core"
 find "$site/torchkiln_core" -type f -exec chmod 644 {} +
 python -B /opt/torchkiln/precompile.py "$site/torchkiln_core"
