@@ -24,8 +24,9 @@ PATTERNS = {
     "triton": r"/site-packages/triton/",
     "python": "",
 }
-# The last step of the build writes ld.so.cache anew.
-NOT_OURS = {LAYERS, "/dev", "/proc", "/run", "/sys", "/tmp", "/etc/ld.so.cache"}
+# ldconfig's files hold inode numbers, which differ in each build. The last step runs it again.
+LDCONFIG = {"/etc/ld.so.cache", "/var/cache/ldconfig"}
+NOT_OURS = {LAYERS, "/dev", "/proc", "/run", "/sys", "/tmp", *LDCONFIG}
 
 
 def layer_of(path: str) -> str:
