@@ -211,6 +211,7 @@ FULL_PARTS = {
     "hosts": "folders and variables that fail only in use, one at a time and with controls",
     "answers": "the miscompiles, the operators, and one cache under stress",
     "team": "shared caches on a network file system, and `why` on three releases of torch",
+    "guides": "the commands of the guides in docs/guides, in their order",
     "released": "the first release's image beside today's",
     "patches": "the patches on every variant",
     "publishing": "a release from its nox session, other registries, and Debian's dropped packages",
