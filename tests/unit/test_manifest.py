@@ -10,6 +10,7 @@ from torchkiln_core.image.manifest import (
     added_mounts,
     compare,
     links_to_mounted_files,
+    made_by_enroot,
     scan,
 )
 from torchkiln_core.image.verify import compare_with_manifest, parse_apptainer_env
@@ -117,3 +118,15 @@ def test_only_new_links_that_end_at_a_mounted_file_are_the_runtimes(tree):
     mounted, root = ["/usr/driver.so.1", "/usr/lib64"], str(tree.resolve())
     found = links_to_mounted_files(scan(root, mounted), mounted, ["/usr/own"], root)
     assert found == {"/usr/a", "/usr/b"}
+
+
+@pytest.mark.parametrize(
+    ("setting", "is_enroots"),
+    [('APT::Sandbox::User "root";\n', True), ('APT::Update::Pre-Invoke {"other";};\n', False)],
+)
+def test_enroots_file_for_apt_is_passed_over_only_as_enroot_writes_it(tree, setting, is_enroots):
+    recorded = scan(str(tree))
+    (tree / "etc/rc").touch()
+    (tree / "etc/apt/apt.conf.d").mkdir(parents=True)
+    (tree / "etc/apt/apt.conf.d/enroot").write_text(setting)
+    assert bool(made_by_enroot(scan(str(tree)), recorded, str(tree))) == is_enroots

@@ -42,6 +42,8 @@ DRIVER_LINKS = re.compile(
     r"lib(cuda|cudadebugger|nvcuvid|nvoptix|GLX_indirect|nvidia-[\w-]+|\w+_nvidia))\.so[.\d]*"
 )
 DRIVER_CONFIG = re.compile(r"/etc/ld\.so\.conf\.d/(.*nvcr.*|00-compat-[\w-]+)\.conf")
+ENROOT_APT_FILE = "/etc/apt/apt.conf.d/enroot"
+ENROOT_APT_SETTING = b'APT::Sandbox::User "root";\n'
 
 
 @dataclass(frozen=True)
@@ -159,7 +161,10 @@ def made_by_enroot(files: Mapping[str, str], recorded: Collection[str], root: st
     if not os.path.exists(f"{root}/etc/rc"):  # the script by which it starts an image
         return set()
     zone = os.path.realpath(f"{root}/etc/localtime").removeprefix(root)
-    names = {"/etc/apt/apt.conf.d/enroot", *[zone] * zone.startswith("/usr/share/zoneinfo/")}
+    names = {zone} if zone.startswith("/usr/share/zoneinfo/") else set()
+    # Other settings in that file could make apt run a program.
+    if files.get(ENROOT_APT_FILE, "").endswith(hashlib.sha256(ENROOT_APT_SETTING).hexdigest()):
+        names.add(ENROOT_APT_FILE)
     skeleton = {
         (path.removeprefix("/etc/skel"), entry[-64:])
         for path, entry in files.items()
