@@ -145,13 +145,14 @@ def _add_doctor_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--python", metavar="PATH", help="examine this Python, or this venv or conda folder")
     add("--require-gpu", action="store_true", help="count a missing GPU as a fault")
-    add("--no-compile", action="store_true", help="leave out the last, slow step")
-    add("--miscompiles", action="store_true", help="also try the known silent faults: minutes")
-    add("--timeout", type=seconds, default=40, metavar="SECONDS", help="for importing torch: 40")
+    add("--no-compile", action="store_true", help="leave out the trial compile, which is slow")
+    add("--miscompiles", action="store_true", help="also try the known miscompiles (slow)")
+    patience = "how long importing torch may take (default: 40)"
+    add("--timeout", type=seconds, default=40, metavar="SECONDS", help=patience)
     form = parser.add_mutually_exclusive_group().add_argument
-    form("--json", action="store_true", help="for tools")
-    form("--short", action="store_true", help="for a bug report: no paths, names or tokens")
-    form("--exports", action="store_true", help='the fixes: eval "$(torchkiln doctor --exports)"')
+    form("--json", action="store_true", help="print JSON")
+    form("--short", action="store_true", help="print a bug report: no paths, names or tokens")
+    form("--exports", action="store_true", help="print only the fixes, for a shell's eval")
 
 
 def _add_cache_actions(parser: argparse.ArgumentParser) -> None:
@@ -160,14 +161,20 @@ def _add_cache_actions(parser: argparse.ArgumentParser) -> None:
     def action(name: str, summary: str) -> Callable[..., Any]:
         return actions.add_parser(name, help=summary).add_argument
 
-    action("info", "where it is, and how large")("--json", dest="argument", action="store_true")
+    info = action("info", "show where the cache is, and how large")
+    info("--json", dest="argument", action="store_true", help="print JSON")
     action("verify", "list damaged files")
-    size = "what to keep, such as 2G; 0 empties it (default: the cap)"
+    size = "how much to keep, such as 2G; 0 empties it (default: TORCHKILN_CACHE_SIZE)"
     prune = action("prune", "remove damaged files, and the least recently used")
     prune("--size", dest="argument", metavar="SIZE", help=size)
-    for name, summary in (("save", "pack what is new as a snapshot"), ("restore", "unpack those")):
-        action(name, summary)("argument", nargs="?", metavar="DIR", help="default: TORCHKILN_CACHE")
-    action("share", "offer your compiled code to other users")("argument", metavar="DIR")
+    store = "the folder of snapshots (default: TORCHKILN_CACHE)"
+    for name, summary in (
+        ("save", "pack newly compiled code as a snapshot"),
+        ("restore", "unpack snapshots, or a shared cache, into the cache"),
+    ):
+        action(name, summary)("argument", nargs="?", metavar="DIR", help=store)
+    share = action("share", "offer your compiled code to other users")
+    share("argument", metavar="DIR", help="a folder that they can read")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -180,7 +187,7 @@ def parser() -> argparse.ArgumentParser:
         new = commands.add_parser(run.__name__.lstrip("_"), help=summary)
         new.set_defaults(run=run)
         if has_json:
-            new.add_argument("--json", action="store_true")
+            new.add_argument("--json", action="store_true", help="print JSON")
         return new
 
     _add_doctor_arguments(
@@ -188,18 +195,27 @@ def parser() -> argparse.ArgumentParser:
     )
     explain = command(_explain, "name the cause and the fix of an error in a log", has_json=True)
     explain.add_argument("log", nargs="?", default="-", metavar="LOG", help="default: stdin")
-    bench = command(_bench, "run the toolchain and the models", has_json=True)
+    bench = command(
+        _bench, "run the checks of `certify`, without scenarios or certificate", has_json=True
+    )
     certify = command(_certify, "certify this node, offline")
-    certify.add_argument("--out", type=Path, default="dist", metavar="DIR", help="default: dist")
+    certify.add_argument(
+        "--out", type=Path, default="dist", metavar="DIR", help="where to write (default: dist)"
+    )
     for add in (bench.add_argument, certify.add_argument):
-        add("--quick", action="store_true", help="the toolchain and two workloads")
+        add("--quick", action="store_true", help="check only the toolchain and two workloads")
         add("--require-gpu", action="store_true", help="fail if no GPU is visible")
-        add("--only", action="append", default=[], metavar="ID", help="just this check")
-        add("--workload", action="append", default=[], metavar="FILE", help="add yours")
-        add("--timeout", type=time_limit, metavar="SECONDS", help="each check's time limit")
+        add("--only", action="append", default=[], metavar="ID", help="run only this check")
+        add("--workload", action="append", default=[], metavar="FILE", help="add your own model")
+        add(
+            "--timeout",
+            type=time_limit,
+            metavar="SECONDS",
+            help="the time limit of each check but the scenarios (default: 600)",
+        )
     verify = command(_verify, "check the files against the manifest", has_json=True)
     verify.add_argument("--image-env", type=_variables, help=argparse.SUPPRESS)
-    command(_env, 'print the repaired settings: eval "$(torchkiln env)"')
+    command(_env, "print the repaired settings, for a shell's eval")
     command(_patches, "list the changes to torch and Triton in memory", has_json=True)
     command(_why, "say what the last job compiled afresh, and why", has_json=True)
     _add_cache_actions(command(_cache, "manage this user's compiled code"))

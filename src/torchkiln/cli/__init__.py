@@ -30,12 +30,17 @@ def _show_version(wanted: bool) -> None:
 def options(
     context: typer.Context,
     matrix: Annotated[
-        Path, typer.Option(metavar="FILE", help="Another matrix.", show_default=False)
+        Path,
+        typer.Option(
+            metavar="FILE", help="Read the variants from this matrix.", show_default=False
+        ),
     ] = paths.MATRIX,
     verbose: Annotated[  # only for --help: `take_verbose` finds it before or after the command
         bool, typer.Option("--verbose", help="Show each command that is run.")
     ] = False,
-    version: Annotated[bool, typer.Option("--version", callback=_show_version)] = False,
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
 ) -> None:
     """Build and certify container images in which torch.compile works."""
     context.obj = matrix

@@ -43,30 +43,66 @@ def certify(
     context: typer.Context,
     target: Annotated[str | None, typer.Argument(metavar="TARGET", help=TARGET_HELP)] = None,
     engine: RunnerOption = None,
-    quick: Annotated[bool, typer.Option("--quick", help="The toolchain, two workloads.")] = False,
-    require_gpu: Annotated[bool, typer.Option("--require-gpu", help="Fail without one.")] = False,
-    only: Annotated[list[str] | None, typer.Option(metavar="ID", help="Just this check.")] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Check only the toolchain and two workloads.")
+    ] = False,
+    require_gpu: Annotated[
+        bool, typer.Option("--require-gpu", help="Fail if no GPU is visible.")
+    ] = False,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Run only this check or scenario.")
+    ] = None,
     workload: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Add your own model to the suite.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: dist/TARGET.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Where to write. Default: dist/TARGET, or with --slurm dist/IMAGE-fleet.",
+        ),
+    ] = None,
     timeout: Annotated[
-        float | None, typer.Option(min=0, metavar="SECONDS", help="Each check's time limit.")
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="SECONDS",
+            help="The time limit of each check but the scenarios. Default: 600.",
+        ),
     ] = None,
     controls: Annotated[
-        bool, typer.Option("--controls", help="See each scenario fail, too.")
+        bool,
+        typer.Option("--controls", help="Also show that each scenario fails without the repairs."),
     ] = False,
     build_first: BuildFirst = False,
     platform: PlatformOption = None,
-    slurm: Annotated[bool, _fleet("--slurm", help="One job for each node.")] = False,
-    partition: Annotated[str | None, _fleet(help="Its nodes.")] = None,
-    nodelist: Annotated[str | None, _fleet("--nodelist", "--nodes", help="As gpu[1-8].")] = None,
-    account: Annotated[str | None, _fleet()] = None,
-    qos: Annotated[str | None, _fleet()] = None,
-    sbatch: Annotated[list[str] | None, _fleet(help="Any other, as --sbatch=--time=90.")] = None,
-    max_jobs: Annotated[int, _fleet(min=1, help="Jobs queued or running at once.")] = 8,
-    redo_failed: Annotated[bool, _fleet("--redo-failed", help="Nodes that failed, too.")] = False,
-    pairs: Annotated[bool, _fleet("--pairs", help="Then train on pairs of nodes.")] = False,
+    slurm: Annotated[
+        bool, _fleet("--slurm", help="Certify each node, in a Slurm job of its own.")
+    ] = False,
+    partition: Annotated[
+        str | None, _fleet(metavar="NAME", help="Certify the nodes of this partition.")
+    ] = None,
+    nodelist: Annotated[
+        str | None,
+        _fleet(
+            "--nodelist", "--nodes", metavar="LIST", help="Certify these nodes, such as gpu[1-8]."
+        ),
+    ] = None,
+    account: Annotated[str | None, _fleet(metavar="NAME", help="The account, for sbatch.")] = None,
+    qos: Annotated[str | None, _fleet(metavar="NAME", help="The QOS, for sbatch.")] = None,
+    sbatch: Annotated[
+        list[str] | None,
+        _fleet(metavar="FLAG", help="Hand this to sbatch, as in --sbatch=--time=90."),
+    ] = None,
+    max_jobs: Annotated[
+        int, _fleet(min=1, metavar="N", help="The most jobs to have queued or running.")
+    ] = 8,
+    redo_failed: Annotated[
+        bool, _fleet("--redo-failed", help="Also repeat the nodes whose certificate failed.")
+    ] = False,
+    pairs: Annotated[
+        bool, _fleet("--pairs", help="Then run a DDP step on pairs of the nodes.")
+    ] = False,
     dry_run: Annotated[bool, _fleet("--dry-run", help="Only show the jobs.")] = False,
 ) -> None:
     """Run the suite and the hostile-host scenarios, and write certificate.json."""
@@ -115,14 +151,17 @@ def certify(
 def report(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="CERTIFICATE...", help="Two are compared, by their dates."),
+        typer.Argument(
+            metavar="CERTIFICATE...", help="Of exactly two, the newer is compared with the older."
+        ),
     ],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Default: dist/report.html; Markdown: stdout."),
+        typer.Option(metavar="FILE", help="Default: dist/report.html, or stdout for Markdown."),
     ] = None,
     kind: Annotated[
-        Literal["html", "markdown"] | None, typer.Option("--format", help="Default: by --out.")
+        Literal["html", "markdown"] | None,
+        typer.Option("--format", help="Default: Markdown if --out ends in .md, otherwise HTML."),
     ] = None,
     fail_on_regression: Annotated[
         bool, typer.Option("--fail-on-regression", help="Exit with 1 if the newer is worse.")

@@ -40,7 +40,8 @@ def explain(context: typer.Context) -> None:
 
 
 def zipapp(
-    out: Annotated[Path, typer.Option(metavar="FILE")] = paths.DIST / "torchkiln.pyz",
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")] = paths.DIST
+    / "torchkiln.pyz",
 ) -> None:
     """Write doctor and explain as one file, for any Python from 3.9."""
     with staged(out) as new:

@@ -35,17 +35,26 @@ from torchkiln.engines import Apptainer, find_apptainer, find_oci
 from torchkiln_core import cli as core_cli
 from torchkiln_core.util.errors import KilnError
 
-GpuOption = Annotated[bool | None, typer.Option(help="Default: if this host has one.")]
+GpuOption = Annotated[
+    bool | None, typer.Option(help="Give the job the GPUs. Default: if this host has any.")
+]
 Binds = Annotated[
-    list[str] | None, typer.Option(metavar="SOURCE[:TARGET][:ro]", help="Show this path too.")
+    list[str] | None, typer.Option(metavar="SOURCE[:TARGET][:ro]", help="Mount this path too.")
 ]
 CacheOption = Annotated[
     Path | None,
     typer.Option(metavar="DIR", envvar="TORCHKILN_CACHE", help="Where compiled code is kept."),
 ]
-Variables = Annotated[list[str] | None, typer.Option(metavar="NAME[=VALUE]")]
+Variables = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME[=VALUE]", help="Set this variable, or pass yours on by its name."),
+]
 TargetOption = Annotated[
-    str | None, typer.Option(help="The image to do it in. Default: a variant that is built.")
+    str | None,
+    typer.Option(
+        metavar="IMAGE",
+        help="The image or SIF to run in. Default: the last built variant of the matrix.",
+    ),
 ]
 EngineOptions = Annotated[
     list[str] | None, typer.Option(metavar="FLAG", help="Hand this to the engine.")
@@ -69,8 +78,13 @@ def build(
         list[str] | None,
         typer.Option(metavar="NAME[=VALUE]", help="Set this while packages are built from source."),
     ] = None,
-    tag: Annotated[str | None, typer.Option(help="Use this tag instead.")] = None,
-    base: Annotated[str | None, typer.Option(help="Start from this Debian image.")] = None,
+    tag: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Use this tag. A project keeps its usual one too."),
+    ] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="IMAGE", help="Start from this Debian image.")
+    ] = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Redo every step.")] = False,
     locked: Annotated[
         bool, typer.Option("--locked", help="Fail rather than take a package that is not locked.")
@@ -97,7 +111,10 @@ def build(
 def sif(
     context: typer.Context,
     name: ImageName,
-    out: Annotated[Path | None, typer.Option(help="Default: dist/torchkiln-VARIANT.sif.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="Where to write. Default: dist/torchkiln-VARIANT.sif."),
+    ] = None,
     sandbox: Annotated[bool, typer.Option("--sandbox", help="Write a folder instead.")] = False,
     squashfs: Annotated[
         bool, typer.Option("--squashfs", help="Write a .sqsh for Enroot and Pyxis instead.")
@@ -137,13 +154,20 @@ def sif(
 def run(
     context: typer.Context,
     target: TargetName,
-    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...")] = None,
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="-- COMMAND...", help="Default: a shell, or the image's own command."
+        ),
+    ] = None,
     gpu: GpuOption = None,
     cache: CacheOption = None,
     bind: Binds = None,
     env: Variables = None,
     engine_option: EngineOptions = None,
-    show: Annotated[bool, typer.Option("--print", help="Only show the command line.")] = False,
+    show: Annotated[
+        bool, typer.Option("--print", help="Only show the engine's command line.")
+    ] = False,
     engine: RunnerOption = None,
     platform: PlatformOption = None,
 ) -> None:
@@ -210,10 +234,19 @@ def why(
 def bake(
     context: typer.Context,
     target: TargetName,
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
-    tag: Annotated[str | None, typer.Option(help="Default: torchkiln:VARIANT-baked.")] = None,
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="The warm-up, which compiles.")
+    ],
+    tag: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The new image's tag. Default: torchkiln:VARIANT-baked."),
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="A SIF; without .sif, a sandbox. Default: NAME-baked.sif.")
+        Path | None,
+        typer.Option(
+            metavar="PATH",
+            help="Write a SIF, or without .sif a sandbox. Default for a SIF: NAME-baked.sif.",
+        ),
     ] = None,
     gpu: GpuOption = None,
     bind: Binds = None,

@@ -30,22 +30,30 @@ PlainHttp = Annotated[bool, typer.Option("--plain-http", help="For a registry wi
 def publish(
     context: typer.Context,
     name: ImageName,
-    repository: Annotated[str, typer.Argument(help="HOST/NAME, without a tag.")],
+    repository: Annotated[str, typer.Argument(help="Where to push: HOST/NAME, without a tag.")],
     certificate: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: in dist/, or in certificates/.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="The certificate. Default: the best one in dist/ and certificates/.",
+        ),
     ] = None,
     sif: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: the one in dist/, or a new one.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The SIF to push. Default: a gzip one in dist/, or a new one."
+        ),
     ] = None,
     allow_no_gpu: Annotated[
-        bool, typer.Option("--allow-no-gpu", help="Accept a no-gpu certificate, and mark it.")
+        bool,
+        typer.Option("--allow-no-gpu", help="Accept a no-gpu certificate, and mark the image."),
     ] = False,
     sign: Annotated[
         bool, typer.Option("--sign", help="Sign all of it, and attest certificate and SBOM.")
     ] = False,
     key: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="cosign's private key. Default: COSIGN_KEY, or keyless."),
+        typer.Option(metavar="FILE", help="The private key. Default: COSIGN_KEY, or keyless."),
     ] = None,
     plain_http: PlainHttp = False,
     engine: BuilderOption = None,
@@ -83,7 +91,11 @@ def verify(
     target: TargetName,
     origin: Annotated[
         str | None,
-        typer.Option("--from", metavar="REPOSITORY", help="Default: the one in TARGET's name."),
+        typer.Option(
+            "--from",
+            metavar="REPOSITORY",
+            help="Where the image was published. Default: the repository in TARGET's name.",
+        ),
     ] = None,
     require_gpu: Annotated[
         bool, typer.Option("--require-gpu", help="Fail on a no-gpu certificate.")
@@ -98,7 +110,8 @@ def verify(
         str | None, typer.Option(metavar="NAME", help="Require this signer's keyless signature.")
     ] = None,
     issuer: Annotated[
-        str | None, typer.Option(metavar="URL", help="Who vouches for it. Default: GitHub Actions.")
+        str | None,
+        typer.Option(metavar="URL", help="Who vouches for --identity. Default: GitHub Actions."),
     ] = None,
     plain_http: PlainHttp = False,
     as_json: AsJson = False,
@@ -133,7 +146,9 @@ def verify(
 def sbom(
     context: typer.Context,
     target: TargetName,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: stdout.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where to write. Default: stdout.")
+    ] = None,
     engine: RunnerOption = None,
     platform: PlatformOption = None,
 ) -> None:

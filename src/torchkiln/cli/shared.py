@@ -13,14 +13,22 @@ Builder = Literal["docker", "podman"]
 Runner = Literal["docker", "podman", "apptainer"]
 TARGET_HELP = "A variant, a project's folder, an image, a SIF or a sandbox."
 ImageName = Annotated[
-    str, typer.Argument(metavar="VARIANT", help="Or a project's folder, or an image.")
+    str, typer.Argument(metavar="VARIANT", help="A variant, a project's folder or an image.")
 ]
 TargetName = Annotated[str, typer.Argument(metavar="TARGET", help=TARGET_HELP)]
-BuilderOption = Annotated[Builder | None, typer.Option(help="Default: the first that works.")]
-RunnerOption = Annotated[Runner | None, typer.Option(help="Default: what suits TARGET.")]
-BuildFirst = Annotated[bool, typer.Option("--build", help="Bring the variant up to date first.")]
+BuilderOption = Annotated[
+    Builder | None,
+    typer.Option(help="The engine. Default: TORCHKILN_ENGINE, or the first that works."),
+]
+RunnerOption = Annotated[
+    Runner | None, typer.Option(help="The engine. Default: the one that suits the target.")
+]
+BuildFirst = Annotated[
+    bool, typer.Option("--build", help="Build the image first, if it is out of date.")
+]
 TorchOption = Annotated[
-    str | None, typer.Option(metavar="VERSION", help="A release such as 2.9, or latest.")
+    str | None,
+    typer.Option(metavar="VERSION", help="Use this release of torch: 2.9, say, or latest."),
 ]
 WithOption = Annotated[
     Path | None, typer.Option("--with", metavar="FILE", help="Add these Python requirements.")
@@ -29,10 +37,10 @@ AptOption = Annotated[
     list[str] | None, typer.Option(metavar="PACKAGE", help="Add this Debian package.")
 ]
 ExtraOption = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="An extra of the project.")
+    list[str] | None, typer.Option(metavar="NAME", help="Add this extra of the project.")
 ]
 GroupOption = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="A dependency group of the project.")
+    list[str] | None, typer.Option(metavar="NAME", help="Add this dependency group of the project.")
 ]
 
 
@@ -46,10 +54,12 @@ def _set_platform(text: str | None) -> str | None:
 PlatformOption = Annotated[
     str | None,
     typer.Option(
-        metavar="linux/amd64|linux/arm64", help="Default: this host's.", callback=_set_platform
+        metavar="linux/amd64|linux/arm64",
+        help="The image's platform. Default: TORCHKILN_PLATFORM, or this host's.",
+        callback=_set_platform,
     ),
 ]
-AsJson = Annotated[bool, typer.Option("--json")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def matrix_of(context: typer.Context) -> Matrix:

@@ -43,10 +43,14 @@ def list_variants(
 def pick(
     context: typer.Context,
     driver: Annotated[
-        str | None, typer.Option(metavar="VERSION", help="Such as 550.54.15. Default: this one.")
+        str | None,
+        typer.Option(
+            metavar="VERSION", help="The driver, such as 550.54.15. Default: this host's."
+        ),
     ] = None,
     gpu: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Such as A100 or sm_80; repeatable.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A GPU, such as A100 or sm_80. Default: this host's."),
     ] = None,
     as_json: AsJson = False,
     platform: PlatformOption = None,
@@ -69,7 +73,10 @@ def pick(
 
 def lock(
     context: typer.Context,
-    names: Annotated[list[str] | None, typer.Argument(metavar="[VARIANT|PATH]...")] = None,
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[VARIANT|PATH]...", help="What to lock. Default: every variant."),
+    ] = None,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Drop the existing pins.")] = False,
     torch: TorchOption = None,
     requirements: WithOption = None,
@@ -97,7 +104,9 @@ def lock(
 
 def outdated(
     context: typer.Context,
-    names: Annotated[list[str] | None, typer.Argument(metavar="[VARIANT]...")] = None,
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[VARIANT]...", help="Default: every variant.")
+    ] = None,
     as_json: AsJson = False,
     platform: PlatformOption = None,
 ) -> None:
