@@ -167,7 +167,7 @@ def named(data):
 def test_every_kind_with_a_message_has_an_example_and_is_in_the_manual():
     examples = {*MESSAGES, *(causes.split()[0] for causes in DOUBTS.values())}
     assert examples == {kind.id for kind in KINDS.values() if kind.signs}
-    manual = (ROOT / "docs/failures.md").read_text()
+    manual = (ROOT / "docs/reference/failures.md").read_text()
     assert [name for name in KINDS if f"`{name}`" not in manual] == []
 
 

@@ -205,7 +205,7 @@ def test_a_mirror_shows_the_files_and_takes_new_ones(tmp_path):
 
 def test_the_manual_names_every_repair_and_scenario():
     repairs = (ROOT / "docs/startup.md").read_text()
-    scenarios = (ROOT / "docs/certification.md").read_text()
+    scenarios = (ROOT / "docs/reference/scenarios.md").read_text()
     assert [r.name for r in REPAIRS[1:] if f"| `{r.name}` |" not in repairs] == []
     assert [name for name in SCENARIOS if f"`{name}`" not in scenarios] == []
 

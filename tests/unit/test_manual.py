@@ -1,0 +1,108 @@
+"""The manual's links lead somewhere, and its lists of variables and fields are whole."""
+
+import json
+import os
+import re
+import subprocess
+from collections import Counter
+from urllib.parse import unquote
+
+import pytest
+from support import ROOT
+
+from torchkiln.build import host_tools
+
+FENCED = re.compile(r"^ *(`{3,}).*?^ *\1", re.MULTILINE | re.DOTALL)
+CODE_SPAN = re.compile(r"`[^`]*`")
+LINK = re.compile(r"\]\(<?([^\s)>]+)|^\[[^\]\n]+\]: +(\S+)", re.MULTILINE)
+OUR_VARIABLE = re.compile(r"\bTORCHKILN(?:_[A-Z]+)*\b")
+# The ways in which the source reads or sets a variable whose name it spells out.
+NAMED_VARIABLE = re.compile(
+    r'(?:\b(?:environ|env)(?:\.get\(|\[)|_redirect\(job, |settings\.\w+\(\s*)"([A-Z_]+)"'
+)
+
+
+def tracked(*patterns):
+    listing = subprocess.run(["git", "ls-files", "-z", *patterns], cwd=ROOT, capture_output=True)
+    if listing.returncode:
+        pytest.skip("this is no git checkout")
+    paths = (ROOT / os.fsdecode(name) for name in listing.stdout.split(b"\0") if name)
+    return [path for path in paths if path.is_file()]
+
+
+def anchors(text):
+    """As GitHub makes them from the headings."""
+    seen, found = Counter(), set()
+    for heading in re.findall(r"^#+ +(.*\S)", FENCED.sub("", text), re.MULTILINE):
+        words = re.sub(r"\]\([^)]*\)", "", heading).lower()
+        name = re.sub(r"[^\w -]", "", words).replace(" ", "-")
+        found.add(f"{name}-{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return found
+
+
+def broken_links(page):
+    prose = CODE_SPAN.sub("code", FENCED.sub("", page.read_text()))
+    for link in (inline or defined for inline, defined in LINK.findall(prose)):
+        if re.match(r"[a-z]+:", link):
+            continue
+        name, _, anchor = unquote(link).partition("#")
+        target = page.parent / name if name else page
+        has_headings = anchor and target.suffix == ".md"
+        if not target.exists() or (has_headings and anchor not in anchors(target.read_text())):
+            yield link
+
+
+def test_every_relative_link_and_anchor_resolves():
+    pages = tracked("*.md")
+    assert ROOT / "README.md" in pages
+    broken = [f"{page.relative_to(ROOT)}: {link}" for page in pages for link in broken_links(page)]
+    assert not broken, "\n".join(broken)
+
+
+def test_a_broken_link_is_found_and_code_is_passed_over(tmp_path):
+    (tmp_path / "a.md").write_text("# A `b`'s c-d (e)\n## Twice\n## Twice\n```sh\n# comment\n```\n")
+    (page := tmp_path / "page.md").write_text(
+        "# Own\n[`a`](a.md#a-bs-c-d-e), [over two\nlines](a.md#twice-1), [own](#own),\n"
+        "[folder](.), [far](https://example.org/x), `f[0](x)`\n```\ng[1](y)\n```\n"
+        "[1](b.md) [2](a.md#comment) [3](#twice) ![4](c.png)\n\n[5]: d.md\n"
+    )
+    assert list(broken_links(page)) == ["b.md", "a.md#comment", "#twice", "c.png", "d.md"]
+
+
+@pytest.fixture(scope="module")
+def listed():
+    """The names in the first column of the reference's tables."""
+    text = (ROOT / "docs/reference/variables.md").read_text()
+    return set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", text, re.MULTILINE))))
+
+
+def found_in(files, pattern):
+    return {name for path in files for name in pattern.findall(path.read_text(errors="replace"))}
+
+
+def test_the_reference_has_exactly_the_variables_of_our_own_that_the_source_has(listed):
+    files = tracked("src", "images", "scripts", ".github", "noxfile.py", ":!scripts/reference")
+    # `host_tools.program` puts these names together, and calls them TORCHKILN_NAME.
+    used = {f"TORCHKILN_{name.upper()}" for name in host_tools.SPECS}
+    used |= found_in(files, OUR_VARIABLE) - {"TORCHKILN_NAME"}
+    assert used == set(filter(OUR_VARIABLE.fullmatch, listed)), "see scripts/reference/variables.py"
+
+
+def test_the_reference_has_the_variables_that_the_start_up_code_names(listed):
+    folders = (f"src/torchkiln_core/{name}" for name in ("startup", "cache", "patches", "host"))
+    used = found_in(tracked(*folders), NAMED_VARIABLE)
+    assert len(used) > 30
+    assert used - listed == set(), "see scripts/reference/variables.py"
+
+
+def test_the_reference_has_every_field_of_the_committed_certificates():
+    fields = set()
+    for path in ROOT.glob("certificates/**/certificate.json"):
+        body = json.loads(path.read_text())
+        # The figures of `unpatched` are named after its workloads.
+        figures = [check["figures"] for check in body["checks"] if check["id"] != "unpatched"]
+        fields.update(body, *body["checks"], *figures, *body["miscompiles"])
+    text = (ROOT / "docs/reference/certificate.md").read_text()
+    assert "speedup" in fields
+    assert [name for name in fields if f"| `{name}` |" not in text] == []
