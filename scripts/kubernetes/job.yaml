@@ -1,5 +1,14 @@
 # A training job that meets the `restricted` pod security profile.
 # Put in your own image (see scripts/docker/Dockerfile), then: kubectl apply -f job.yaml
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: torchkiln-cache # keeps compiled code, so that the next Job starts warm
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 20Gi}
+---
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -14,6 +23,8 @@ spec:
         runAsNonRoot: true
         runAsUser: 54321 # any uid will do
         runAsGroup: 54321
+        fsGroup: 54321 # lets that user write to the volume
+        fsGroupChangePolicy: OnRootMismatch # otherwise each start visits every cached file
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: train
@@ -31,6 +42,6 @@ spec:
             - {name: tmp, mountPath: /tmp}
             - {name: shm, mountPath: /dev/shm}
       volumes:
-        - {name: cache, emptyDir: {}} # a persistentVolumeClaim keeps compiled code between jobs
+        - {name: cache, persistentVolumeClaim: {claimName: torchkiln-cache}}
         - {name: tmp, emptyDir: {}}
         - {name: shm, emptyDir: {medium: Memory, sizeLimit: 8Gi}}

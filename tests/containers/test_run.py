@@ -181,9 +181,8 @@ def test_the_derived_dockerfile_under_the_kubernetes_jobs_restrictions(oci, imag
     tag = "torchkiln-test:trainer"
     build = [*oci.build_command(), "--network=none", f"--tag={tag}", tmp_path]
     subprocess.run(["env", "DOCKER_BUILDKIT=1", *build], check=True)
-    pod = yaml.safe_load((ROOT / "scripts/kubernetes/job.yaml").read_text())["spec"]["template"][
-        "spec"
-    ]
+    _, job = yaml.safe_load_all((ROOT / "scripts/kubernetes/job.yaml").read_text())
+    pod = job["spec"]["template"]["spec"]
     [container] = pod["containers"]
     flags = ["--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--network=none"]
     flags += [f"--user={pod['securityContext']['runAsUser']}", *oci.host_flags()]

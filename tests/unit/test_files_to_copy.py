@@ -9,15 +9,17 @@ import pytest
 import yaml
 from support import ROOT
 
-JOB = yaml.safe_load((ROOT / "scripts/kubernetes/job.yaml").read_text())
+CLAIM, JOB = yaml.safe_load_all((ROOT / "scripts/kubernetes/job.yaml").read_text())
 WORKFLOWS = sorted(ROOT.glob(".github/workflows/*.yml"))
 
 
 def test_the_job_is_valid_and_meets_the_restricted_profile():
+    kubernetes_validate.validate(CLAIM, "1.33", strict=True)
     kubernetes_validate.validate(JOB, "1.33", strict=True)
     pod = JOB["spec"]["template"]["spec"]
     assert not {"hostNetwork", "hostPID", "hostIPC"} & set(pod)
-    assert all(set(volume) == {"name", "emptyDir"} for volume in pod["volumes"])
+    allowed = {"name", "emptyDir", "persistentVolumeClaim"}
+    assert all(set(volume) <= allowed for volume in pod["volumes"])
     for container in pod["containers"]:
         context = pod["securityContext"] | container["securityContext"]
         assert context["runAsNonRoot"] and context["runAsUser"] != 0
