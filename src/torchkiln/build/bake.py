@@ -34,7 +34,7 @@ def _warm_up(target: Target, launch: Launch, scratch: Path) -> Path:
     launch = replace(
         launch,
         env={**launch.env, "TORCHKILN_CACHE": _STORE, "TORCHKILN_SNAPSHOTS": "on"}
-        | dict.fromkeys((shared.READ_FROM, shared.OFFER_TO), ""),
+        | shared.SWITCHED_OFF,
         binds=list(binds.values()),
         attached=replace(launch.attached, cache_volume=None),
     )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..cache import shared
 from ..startup.repairs.known_bugs import AVOIDANCES
 from . import child
 from .trials import Pool
@@ -29,6 +30,7 @@ class Run:
             "TORCHKILN_CACHE": str(home / "cache"),
             "TORCHKILN_SKIP": f"{os.environ.get('TORCHKILN_SKIP', '')},snapshots",  # start cold
             "TORCHKILN_SNAPSHOTS": "off",
+            **shared.SWITCHED_OFF,
             "TORCHINDUCTOR_CACHE_DIR": str(home / "cache/inductor"),
             "TRITON_CACHE_DIR": str(home / "cache/triton"),
             "TORCH_EXTENSIONS_DIR": str(home / "cache/extensions"),

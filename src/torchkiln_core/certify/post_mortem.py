@@ -63,7 +63,9 @@ def suspects(env: Mapping[str, str], users: Collection[str]) -> list[str]:
 def _works(job: list[str], env: Mapping[str, str]) -> bool:
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
         caches = {name: f"{folder}/{part}" for name, part in VARIABLES.items()}
-        skip = f"{env.get('TORCHKILN_SKIP', '')},explain,snapshots"
+        # The trial must really compile, and must leave no record that `torchkiln why` would
+        # take for the user's own job.
+        skip = f"{env.get('TORCHKILN_SKIP', '')},explain,snapshots,shared-cache,saving"
         env = {**env, **caches, "TORCHKILN_SKIP": skip}
         # In our own session, so that it ends with us if we run out of time.
         return process.run([sys.executable, *job], env, start_new_session=False).ok

@@ -12,6 +12,8 @@ from collections.abc import Mapping
 
 READ_FROM, OFFER_TO = "TORCHKILN_SHARED_CACHE", "TORCHKILN_SHARE_TO"
 PREFIX = "torchkiln-shared-"
+# The variables for a process that must neither read a shared cache nor write to one.
+SWITCHED_OFF = {READ_FROM: "", OFFER_TO: ""}
 
 
 def folders_in(env: Mapping[str, str]) -> list[str]:

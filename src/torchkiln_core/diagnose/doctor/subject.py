@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...cache import shared
+from ...cache.location import VARIABLES
 from ...compat import releases
 from ...host import probes
 from ...host.driver import Driver
@@ -25,10 +27,9 @@ from .finding import Edit
 
 # Whatever a child would write goes to the scratch folder.
 OWN_FOLDERS = (
-    *("HOME", "TMPDIR", "XDG_CACHE_HOME", "TORCHKILN_CACHE", "TORCHINDUCTOR_CACHE_DIR"),
-    *("TRITON_CACHE_DIR", "TRITON_HOME", "TRITON_DUMP_DIR", "TORCH_EXTENSIONS_DIR"),
-    *("CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH", "TORCH_COMPILE_DEBUG_DIR", "TORCH_HOME"),
-    *("VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE", "CCACHE_DIR"),
+    *VARIABLES,
+    *("HOME", "TMPDIR", "XDG_CACHE_HOME", "TORCHKILN_CACHE", "TRITON_HOME", "TRITON_DUMP_DIR"),
+    *("TORCH_COMPILE_DEBUG_DIR", "TORCH_HOME", "CCACHE_DIR"),
 )
 
 
@@ -86,7 +87,7 @@ class Subject:
             edit.apply(env)
         home = self.given.get("HOME", os.path.expanduser("~"))
         env.setdefault("PYTHONUSERBASE", f"{home}/.local")
-        env |= {"PYTHONDONTWRITEBYTECODE": "1", "TORCHKILN_SNAPSHOTS": "off"}
+        env |= {"PYTHONDONTWRITEBYTECODE": "1", "TORCHKILN_SNAPSHOTS": "off", **shared.SWITCHED_OFF}
         env["TORCHKILN_SKIP"] = f"{self.given.get('TORCHKILN_SKIP', '')},snapshots"
         if env.get("TORCHKILN", "").strip().lower() == "warn":
             env["TORCHKILN"] = "off"
