@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable
 
+from ..host.launcher import local_rank
 from ..image import reads
 from ..util import deadline
 from ..util.errors import KilnError
@@ -100,7 +101,7 @@ class Keeper:
                 reads.record(live)
                 if store:
                     record.write(str(store.parents[1]))
-        is_first_rank = os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0"
+        is_first_rank = local_rank(os.environ) in (None, "0")
         if self.was_warm and record.lost_seconds > WORTH_A_WORD and is_first_rank:
             cost = f"this job has spent {record.lost_seconds:.0f} s on graphs that no cache had"
             self._say_once("why", f"{cost}; `torchkiln why` says what differs")

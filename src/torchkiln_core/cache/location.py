@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Callable
 
-from ..host import folders
+from ..host import folders, launcher
 from ..host.folders import Folder
 from ..image import layout
 from ..image.packages import Packages
@@ -34,7 +34,7 @@ _SWITCH |= dict.fromkeys(("off", "0", "false", "no"), False)
 
 
 def flag_to_add() -> str:
-    if os.path.isdir("/.singularity.d"):
+    if launcher.engine() == "apptainer":
         return "Add `--bind DIR:/cache` to apptainer, with DIR on the node's own disk"
     return (
         "Add `-v torchkiln-cache:/cache` to the run command (in Kubernetes, an emptyDir at /cache)"

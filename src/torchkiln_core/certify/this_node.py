@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from ..host import cpu, driver
+from ..host import cpu, driver, launcher
 from ..image.verify import verify
 from ..util.errors import say
 from ..util.files import require_writable
@@ -17,13 +17,6 @@ from .certificate import Report
 from .issue import issue
 from .scenarios import in_place, runner
 from .suite import Options, run_suite, scratch_root
-
-_MARKS = {"/.singularity.d": "apptainer", "/run/.containerenv": "podman", "/.dockerenv": "docker"}
-
-
-def _engine() -> dict[str, str]:
-    name = next((name for mark, name in _MARKS.items() if os.path.exists(mark)), "unknown")
-    return {"name": name, "version": "(from inside)"}
 
 
 def certify_here(options: Options, out: Path) -> bool:
@@ -46,7 +39,8 @@ def certify_here(options: Options, out: Path) -> bool:
             scenarios = in_place.run_scenarios(chosen, report.facts, Path(scratch))
     whole = Report(report.facts, [verdict.check, *report.checks, *scenarios])
     seconds = time.monotonic() - started
+    engine = {"name": launcher.engine() or "unknown", "version": "(from inside)"}
     issued = certificate.assemble(
-        whole, digest=verdict.digest, scope=options.scope, engine=_engine(), seconds=seconds
+        whole, digest=verdict.digest, scope=options.scope, engine=engine, seconds=seconds
     )
     return issue(issued, out)

@@ -8,17 +8,13 @@ import re
 import time
 from collections.abc import Mapping
 
+from ..host.launcher import local_rank
 from ..util.notices import tell
 from .inherited import checksum
 from .job import Job
 from .settings import Change
 
-LOCAL_RANK = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 _DAY = 24 * 3600
-
-
-def local_rank(env: Mapping[str, str]) -> str | None:
-    return next((env[name] for name in LOCAL_RANK if env.get(name)), None)
 
 
 def _job(env: Mapping[str, str]) -> list[str]:

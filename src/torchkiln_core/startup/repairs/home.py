@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Mapping
 
 from ...cache import place
-from ...host import folders
+from ...host import folders, launcher
 from ...host.mounts import Mount
 from ...image import layout
 from ..inherited import checksum
@@ -65,12 +65,12 @@ def why_it_will_not_last(
 
 
 def _warn_unless_lasting(job: Job, name: str, stand_in: str) -> None:
-    apptainer = os.path.isdir("/.singularity.d")  # a sandbox may also hold /.dockerenv
-    marked = any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
+    engine = launcher.engine()
+    in_docker = engine in ("docker", "podman")
     mount = folders.mount_of(os.path.realpath(stand_in))
-    if why := why_it_will_not_last(stand_in, mount, job.env, in_docker=marked and not apptainer):
+    if why := why_it_will_not_last(stand_in, mount, job.env, in_docker=in_docker):
         flags = f"-v DIR:/kept -e {name}=/kept"
-        if apptainer:
+        if engine == "apptainer":
             flags = "--home DIR" if name == "HOME" else f"--bind DIR --env {name}=DIR"
         job.warn(
             f"files saved under {name} will be lost: {stand_in} is in {why}. "

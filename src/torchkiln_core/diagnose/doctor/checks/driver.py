@@ -7,7 +7,7 @@ import os
 import shlex
 
 from ....compat import releases
-from ....host import driver, probes
+from ....host import driver, launcher, probes
 from ....util.process import last_error
 from ....util.relaunch import python_calling
 from ....util.versions import dotted
@@ -70,12 +70,11 @@ def _flag_for_gpus(subject: Subject) -> tuple[tuple[Edit, ...], str]:
     if driver.gpus_hidden(subject.env):
         return (Edit("unset", "CUDA_VISIBLE_DEVICES"),), ""
     flags = {
-        "/.singularity.d": "Add `--nv` to apptainer.",
-        "/run/.containerenv": "Add `--device nvidia.com/gpu=all` to podman.",
-        "/.dockerenv": "Add `--gpus all` to docker.",
+        "apptainer": "Add `--nv` to apptainer.",
+        "podman": "Add `--device nvidia.com/gpu=all` to podman.",
+        "docker": "Add `--gpus all` to docker.",
     }
-    inside = next((flag for mark, flag in flags.items() if os.path.exists(mark)), "")
-    return (), "" if subject.driver else inside
+    return (), "" if subject.driver else flags.get(launcher.engine() or "", "")
 
 
 @doctor_check("gpu", "import")
