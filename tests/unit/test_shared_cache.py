@@ -177,6 +177,19 @@ def test_a_job_offers_neither_older_work_nor_another_teams(team, reader, tmp_pat
     assert sorted(name for name, _ in snapshots.contents(made)) == files_of("new")
 
 
+def test_each_saved_snapshot_is_offered_apart_and_only_once(tmp_path, reader):
+    store, late = tmp_path / "store" / CACHE, "inductor/ab/late.best_config"
+    store.mkdir(parents=True)
+    for names in (files_of("bert"), files_of("gpt"), [late]):
+        snapshots.pack(run_job(tmp_path / "node", names), names, store, 0o600)
+    for scratch, count in ((tmp_path / "first", 3), (tmp_path / "second", 0)):
+        scratch.mkdir()
+        assert len(offer.offer_saved(store, tmp_path / "team", scratch)) == count
+    caches, live, _ = reader(tmp_path / "team")
+    caches.fetch("agpt", whole=True)
+    assert held(live) == sorted([*files_of("gpt"), late])
+
+
 _NAMES = st.sampled_from([name for model in "abcd" for name in files_of(model)])
 
 

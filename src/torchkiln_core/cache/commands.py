@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-import time
 from pathlib import Path
 
 from ..host import folders
@@ -125,19 +124,6 @@ def save(folder: str | None) -> int:
     return 0
 
 
-def _offer_saved(store: Path, top: Path, private: str) -> list[Path]:
-    """What jobs on other nodes saved, which this node may never have seen."""
-    with tempfile.TemporaryDirectory(dir=private) as scratch:
-        (live := Path(scratch, store.name)).mkdir()
-        for path in reversed(snapshots.listed(store)):
-            with (live / offer.STARTS).open("a") as starts:
-                os.utime(starts.fileno())
-                starts.write(f"{os.fstat(starts.fileno()).st_mtime_ns}\n")
-            snapshots.restore([path], live, snapshots.room_in(live, 1 << 62))
-            time.sleep(0.01)  # the clock of files ticks that slowly
-        return offer.offer(live, top)
-
-
 def share(folder: str) -> int:
     (cache, private), top = _find(), Path(os.path.abspath(folder))
     if os.path.lexists(top) and not top.is_dir():
@@ -148,7 +134,10 @@ def share(folder: str) -> int:
         raise KilnError(f"there is no compiled code in {private}", fix)
     try:
         os.makedirs(private, 0o700, exist_ok=True)
-        made = [path for store in stores for path in _offer_saved(store, top, private)]
+        made: list[Path] = []
+        for store in stores:
+            with tempfile.TemporaryDirectory(dir=private) as scratch:
+                made += offer.offer_saved(store, top, Path(scratch))
         made += [path for live in lives for path in offer.offer(live, top)]
     except OSError as error:
         fix = "Check that it is mounted, and that you or your group can write to it."

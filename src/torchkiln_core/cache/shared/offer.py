@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import os
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -73,10 +74,30 @@ def _shared_already(names: Iterable[str], cache: str, tops: Iterable[Path]) -> s
     return {name for name, _ in snapshots.contents(index.Index(folders).holding_any(keys))}
 
 
+def _add_snapshots(
+    live: Path, top: Path, written: Mapping[str, int], new: Sequence[str], starts: Sequence[int]
+) -> list[Path]:
+    """Pack those of the new files that no shared cache has yet. See `by_job` for the arguments."""
+    tops = {top, *map(Path, folders_in(os.environ))}
+    offered = _shared_already(written, live.name, tops) if new else set()
+    if not (new := [name for name in new if name not in offered]):
+        return []
+    mine = top / f"{PREFIX}{os.geteuid()}" / live.name
+    for folder in (mine.parent, mine):
+        make_readable(folder)
+    made = [
+        snapshots.pack(live, names, mine, 0o644, f"{index.GOES_WITH}{key}" if key else "")
+        for names, key in by_job(written, new, starts)
+    ]
+    index.rewrite(mine)
+    return [path for path in made if path]
+
+
 def offer(live: Path, top: Path, since: int = 0, left_out: Collection[str] = ()) -> list[Path]:
-    """Offer what was written from that time on, in ns. Raises OSError and KilnError.
+    """Offer the files that were written at the time `since`, in nanoseconds, or later.
 
     What came from a shared cache that this user reads is not passed on. Returns the new snapshots.
+    Raises OSError and KilnError.
     """
     prepare(top)
     with locked(f"{live}/{STARTS}.lock", patience=10):  # it only spares work
@@ -85,16 +106,21 @@ def offer(live: Path, top: Path, since: int = 0, left_out: Collection[str] = ())
             with contextlib.suppress(FileNotFoundError):
                 written[name] = (live / name).stat().st_mtime_ns
         new = [name for name, at in written.items() if at >= since and name not in left_out]
-        tops = {top, *map(Path, folders_in(os.environ))}
-        offered = _shared_already(written, live.name, tops) if new else set()
-        if not (new := [name for name in new if name not in offered]):
-            return []
-        mine = top / f"{PREFIX}{os.geteuid()}" / live.name
-        for folder in (mine.parent, mine):
-            make_readable(folder)
-        made = [
-            snapshots.pack(live, names, mine, 0o644, f"{index.GOES_WITH}{key}" if key else "")
-            for names, key in by_job(written, new, _starts(live))
-        ]
-        index.rewrite(mine)
-    return [path for path in made if path]
+        return _add_snapshots(live, top, written, new, _starts(live))
+
+
+def offer_saved(store: Path, top: Path, scratch: Path) -> list[Path]:
+    """Offer a store's snapshots, which jobs on other nodes may have saved.
+
+    They are unpacked in `scratch`. Each counts as one job, and its number serves as its time.
+    """
+    prepare(top)
+    (live := scratch / store.name).mkdir()
+    oldest_first = snapshots.listed(store)[::-1]
+    written: dict[str, int] = {}
+    for number, path in enumerate(oldest_first):
+        snapshots.restore([path], live, snapshots.room_in(live, sys.maxsize))
+        for name, _ in snapshots.contents([path]):
+            if (live / name).exists():  # unless it is damaged, or there was no room for it
+                written.setdefault(name, number)
+    return _add_snapshots(live, top, written, list(written), range(len(oldest_first)))
