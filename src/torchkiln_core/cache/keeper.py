@@ -36,6 +36,7 @@ class Keeper:
     _is_active: bool = False
     _reports: int = 0
     _said: set[str] = field(default_factory=set)
+    _earlier_work: set[str] | None = None  # files that other jobs saved, which we must not share
     _saving: threading.Lock = field(default_factory=threading.Lock)
 
     def _say_once(self, kind: str, text: str) -> None:
@@ -107,8 +108,9 @@ class Keeper:
             self._say_once("why", f"{cost}; `torchkiln why` says what differs")
 
     def _share(self, top: Path) -> None:
-        restored = self.warm_start.saved_before(self.started)
-        if offer.offer(self.warm_start.live, top, self.started, restored):
+        if self._earlier_work is None:
+            self._earlier_work = self.warm_start.saved_before(self.started)
+        if offer.offer(self.warm_start.live, top, self.started, self._earlier_work):
             self._say_once(
                 "shared", f"shared this job's compiled code: {offer.REVEALS.format(top)}"
             )
