@@ -80,7 +80,7 @@ def resnet18(setting: Setting) -> Case:
     if find_spec("torchvision"):
         from torchvision.models import resnet18 as network
     else:  # a project's image need not have it
-        from .resnet import resnet18 as network
+        from .models.resnet import resnet18 as network
 
     shape = (2, 3, 64, 64) if setting.small else (16, 3, 224, 224)
     return Case(

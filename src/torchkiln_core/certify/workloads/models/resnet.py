@@ -13,7 +13,7 @@ def _convolution(inputs: int, outputs: int, size: int, stride: int) -> Any:
     return nn.Sequential(layer, nn.BatchNorm2d(outputs))
 
 
-class _Block(nn.Module):  # type: ignore[misc]
+class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         stride = outputs // inputs
