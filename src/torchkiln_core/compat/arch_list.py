@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from .releases import kernels_for
 
@@ -24,6 +24,11 @@ def _gpu(entry: str) -> int | None:
 
 def gpus(text: str) -> list[int]:
     return [gpu for gpu in map(_gpu, entries(text)) if gpu]
+
+
+def text_for(numbers: Iterable[int]) -> str:
+    """The list for these GPUs: 80 and 120 give `8.0;12.0`."""
+    return ";".join(f"{gpu // 10}.{gpu % 10}" for gpu in numbers)
 
 
 def is_well_formed(text: str) -> bool:

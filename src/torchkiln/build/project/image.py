@@ -18,6 +18,7 @@ from torchkiln.matrix.project.files import Project
 from torchkiln.matrix.project.packages import Package
 from torchkiln.matrix.project.servers import Servers
 from torchkiln.util import network, paths, process
+from torchkiln_core.compat import arch_list
 from torchkiln_core.image import layout
 from torchkiln_core.util.errors import say
 from torchkiln_core.util.files import sha256_of
@@ -45,8 +46,7 @@ def _hash(*parts: object) -> str:
 
 def env_for_extensions(variant: Variant) -> dict[str, str]:
     """With no GPU in sight, an extension is built for all that the stack claims."""
-    listed = ";".join(f"{gpu // 10}.{gpu % 10}" for gpu in variant.gpus)
-    return {"TORCH_CUDA_ARCH_LIST": listed, "FORCE_CUDA": "1"}
+    return {arch_list.VARIABLE: arch_list.text_for(variant.gpus), "FORCE_CUDA": "1"}
 
 
 def _build_env(build: Build) -> dict[str, str]:

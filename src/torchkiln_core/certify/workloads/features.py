@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ...compat import arch_list
 from .declare import Case, Setting, compiled
 from .models.small import BiasTanh, WindowAttention, mlp
 
@@ -70,8 +71,8 @@ def cuda_extension(setting: Setting) -> Case:
         from torch.utils import cpp_extension
 
         if setting.device == "cpu":
-            number = setting.architectures[-1][3:]
-            os.environ["TORCH_CUDA_ARCH_LIST"] = f"{number[:-1]}.{number[-1]}"
+            newest = int(setting.architectures[-1][3:])
+            os.environ[arch_list.VARIABLE] = arch_list.text_for([newest])
         sources = {Path(setting.folder, "bind.cpp"): BINDING, Path(setting.folder, "k.cu"): KERNEL}
         for path, text in sources.items():
             if not path.exists():

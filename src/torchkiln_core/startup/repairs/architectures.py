@@ -33,6 +33,6 @@ def list_architectures(job: Job) -> None:
     if job.gpus.are_visible:
         job.settings.withdraw(VARIABLE, "it was set where no GPU was visible")
     else:
-        listed = ";".join(f"{gpu // 10}.{gpu % 10}" for gpu in job.packages.stack.architectures)
+        listed = arch_list.text_for(job.packages.stack.architectures)
         why = "no GPU is visible for extensions to be built for"
         job.settings.supply(VARIABLE, f"{listed}+PTX", why)
