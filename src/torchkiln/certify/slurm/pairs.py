@@ -13,13 +13,12 @@ from pathlib import Path
 from torchkiln.certify.slurm import jobs, scheduler
 from torchkiln.certify.slurm.compare import columns
 from torchkiln.certify.slurm.jobs import Plan
-from torchkiln.certify.slurm.scheduler import Node, SlurmError
+from torchkiln.certify.slurm.scheduler import FILE_DELAY, LONGEST_PAUSE, Node, SlurmError
 from torchkiln_core.util.errors import say
 from torchkiln_core.util.files import write_atomically
 
 Pair = tuple[Node, Node]
 JOB = Path(__file__).with_name("pair_job.py")
-FILE_DELAY = 60  # a network file system may show another node's file this late
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ def _wait(plan: Plan, pair: Pair, job: str) -> Result:
             if stuck := down or list(scheduler.kept_out(dict.fromkeys(names, job))):
                 scheduler.cancel([job])
                 return Result(names, "failed", f"{stuck[0]} is now down, or reserved")
-        time.sleep(pause := min(pause * 1.2, 20))
+        time.sleep(pause := min(pause * 1.2, LONGEST_PAUSE))
     for _ in range(FILE_DELAY if state == "COMPLETED" else 0):
         if (folder / "result.json").exists():
             break

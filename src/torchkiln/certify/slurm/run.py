@@ -9,13 +9,11 @@ from torchkiln.certificate import stored
 from torchkiln.certify.slurm import compare, jobs, pairs, scheduler
 from torchkiln.certify.slurm.jobs import Plan
 from torchkiln.certify.slurm.record import Entry, Record
-from torchkiln.certify.slurm.scheduler import Node, SlurmError
+from torchkiln.certify.slurm.scheduler import FILE_DELAY, LONGEST_PAUSE, Node, SlurmError
 from torchkiln_core.util.errors import KilnError, say
 from torchkiln_core.util.files import require_writable
 
-LONGEST_PAUSE = 20  # seconds between two questions to the controller
-PATIENCE = 600  # for a controller that does not answer
-FILE_DELAY = 60  # a network file system may show another node's file this late
+PATIENCE = 600  # seconds to wait for a controller that does not answer
 _ENDS = {
     "TIMEOUT": ("timed-out", "the job reached its time limit: raise it with --sbatch=--time=..."),
     "DEADLINE": ("timed-out", "the job could not start before its deadline"),

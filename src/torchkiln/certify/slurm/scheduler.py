@@ -12,6 +12,8 @@ from torchkiln_core.util import process
 from torchkiln_core.util.errors import KilnError
 
 JOB_NAME = "torchkiln-certify"
+LONGEST_PAUSE = 20  # seconds between two questions to the controller
+FILE_DELAY = 60  # a network file system may show another node's file this many seconds late
 # In any other state a job lives: Slurm has many of those, and adds more. FORGOTTEN is our own.
 ENDED = {
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE", "PREEMPTED", "REVOKED"),
