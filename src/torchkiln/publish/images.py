@@ -18,16 +18,22 @@ DOCKER_LIST = "application/vnd.docker.distribution.manifest.list.v2+json"
 
 
 @contextmanager
-def _labelled(engine: Oci, image: str, labels: Mapping[str, str]) -> Iterator[str]:
-    """The same files and ENV, so the same content digest, with the certificate's level shown."""
+def temporary_tag(engine: Oci) -> Iterator[str]:
+    """A new name for the block to give to an image. It is removed at the end of the block."""
     name = f"torchkiln-publishing:{container_name()}"
-    with tempfile.TemporaryDirectory(prefix="torchkiln-") as context:
-        lines = (f"LABEL {name}={json.dumps(value)}" for name, value in labels.items())
-        engine.derive(image, name, Path(context), *lines)
     try:
         yield name
     finally:
         process.ask(engine.program, "rmi", name)
+
+
+@contextmanager
+def _labelled(engine: Oci, image: str, labels: Mapping[str, str]) -> Iterator[str]:
+    """The same files and ENV, so the same content digest, with the certificate's level shown."""
+    with temporary_tag(engine) as tag, tempfile.TemporaryDirectory(prefix="torchkiln-") as context:
+        lines = (f"LABEL {name}={json.dumps(value)}" for name, value in labels.items())
+        engine.derive(image, tag, Path(context), *lines)
+        yield tag
 
 
 def _send(engine: Oci, image: str, registry: Registry, tag: str) -> str | None:

@@ -12,7 +12,6 @@ from torchkiln.certificate import stored
 from torchkiln.container.inside import look_inside, verify
 from torchkiln.container.target import Target, apptainer_target
 from torchkiln.engines import Oci, find_apptainer
-from torchkiln.engines.launch import container_name
 from torchkiln.publish import artifacts, images, sbom
 from torchkiln.publish.admission import Request, choose
 from torchkiln.publish.artifacts import CERTIFICATE, SBOM, SIF, Kind
@@ -52,12 +51,9 @@ def _ready_sif(target: Target, engine: Oci, named: Path | None, digest: str, spa
 @contextmanager
 def _held(engine: Oci, target: Target) -> Iterator[Target]:
     """Under a name of our own: a build that moves the user's tag can't change what is pushed."""
-    name = f"torchkiln-publishing:{container_name()}"
-    process.run([engine.program, "tag", target.image, name], f"tagging {target.image}")
-    try:
+    with images.temporary_tag(engine) as name:
+        process.run([engine.program, "tag", target.image, name], f"tagging {target.image}")
         yield Target(engine, name, target.label)
-    finally:
-        process.ask(engine.program, "rmi", name)
 
 
 def _push_file(
