@@ -76,6 +76,14 @@ _CAUSES = (
 )
 
 
+def _known_cause(output: str) -> tuple[str, str] | None:
+    """The cause and the next step, if a failed program's output shows one that we know."""
+    for pattern, cause, fix in _CAUSES:
+        if re.search(pattern, output, re.IGNORECASE):
+            return cause, fix
+    return None
+
+
 class ProgramFailed(KilnError):
     """`output` is all that the program wrote, for a caller that can do better than the advice."""
 
@@ -85,15 +93,15 @@ class ProgramFailed(KilnError):
 
     @property
     def is_explained(self) -> bool:
-        return any(self.fix == fix for _, _, fix in _CAUSES)
+        return _known_cause(self.output) is not None
 
 
 def failure(doing: str, output: str) -> ProgramFailed:
     tail = "\n".join(f"  | {line}" for line in output.strip().splitlines()[-15:])
     tail = without_credentials(tail)
-    for pattern, cause, fix in _CAUSES:
-        if re.search(pattern, output, re.IGNORECASE):
-            return ProgramFailed(f"{doing} failed: {cause}\n{tail}", fix, output)
+    if known := _known_cause(output):
+        cause, fix = known
+        return ProgramFailed(f"{doing} failed: {cause}\n{tail}", fix, output)
     fix = "Mend what those lines name, and try again."
     return ProgramFailed(f"{doing} failed\n{tail}", fix, output)
 
