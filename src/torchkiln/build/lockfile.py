@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torchkiln.matrix import Stack, Variant
 from torchkiln.matrix.model import folder_for
-from torchkiln.util import paths, platforms
+from torchkiln.util import paths
 from torchkiln_core.compat import releases
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.files import write_atomically
@@ -48,8 +48,8 @@ class Lock:
     def command(self) -> str:
         """The one that writes it."""
         platform = self.variant.platform
-        is_usual = platform == platforms.AMD64 == platforms.host()
-        return f"torchkiln lock {self.variant.name}" + f" --platform {platform}" * (not is_usual)
+        flag = "" if platform.goes_without_saying else f" --platform {platform}"
+        return f"torchkiln lock {self.variant.name}{flag}"
 
     def write(self, body: str) -> None:
         header = f"# Written by `{self.command}`; do not edit.\n"

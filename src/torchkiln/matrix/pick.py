@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from torchkiln.matrix import Variant
 from torchkiln.matrix.machine import Machine
-from torchkiln.util import platforms
 from torchkiln_core.compat import ptxas, releases
 from torchkiln_core.host import probes
 from torchkiln_core.util.versions import dotted, numbers, release
@@ -127,8 +126,7 @@ def rank_variants(
 def render(verdicts: Sequence[Verdict], machine: Machine) -> str:
     gpus = " and ".join(f"sm_{gpu}" for gpu in machine.gpus)
     subject = f"{gpus} with a driver for CUDA {dotted(machine.cuda)}"
-    is_usual = machine.platform == platforms.AMD64 == platforms.host()
-    subject += f", on {machine.platform}" * (not is_usual)
+    subject += f", on {machine.platform}" * (not machine.platform.goes_without_saying)
     best = verdicts[0]
     lines = [f"{best.variant} is best for {subject}" if best.works else f"none suits {subject}", ""]
     if best.works and machine.platform.suffix:

@@ -22,6 +22,11 @@ class Platform(NamedTuple):
         """What is built for another platform than this host's has this in its names."""
         return "" if self == host() else f"-{self.architecture}"
 
+    @property
+    def goes_without_saying(self) -> bool:
+        """Whether a message need not name it: it is x86-64, and so is this host."""
+        return self == AMD64 == host()
+
 
 AMD64 = Platform("amd64", "x86_64", "linux-64", 2)
 ARM64 = Platform("arm64", "aarch64", "linux-aarch64", 4)
