@@ -58,16 +58,11 @@ def default_roots(env: Mapping[str, str]) -> Iterator[str]:
         yield "/dev/shm"
 
 
-def unfit(folder: Folder) -> Problem | None:
-    """Why a folder that the user asked for can't work. If it is only slow or small, it stays."""
-    return folder.problem_for(LEAST)
-
-
 def choose(candidates: Iterable[Folder]) -> Folder | None:
     """The first that is usable, local and roomy; otherwise the roomiest usable, local one."""
     cramped = []
     for folder in candidates:
-        if not unfit(folder) and not folder.is_network:
+        if not folder.problem_for(LEAST) and not folder.is_network:
             if not folder.problem_for(ROOMY):
                 return folder
             cramped.append(folder)

@@ -128,7 +128,7 @@ def room_in(live: Path, cap: int) -> int:
 
 
 def restore(
-    snapshots: Iterable[Path], live: Path, room: int, wanted: Callable[[str], bool] = bool
+    snapshots: Iterable[Path], live: Path, room: int, wanted: Callable[[str], bool] | None = None
 ) -> Restored:
     """Unpack what `live` lacks of the first `room` bytes. Raises FileNotFoundError if one has gone.
 
@@ -141,7 +141,7 @@ def restore(
         try:
             with _noting_damage(path, damaged), zipfile.ZipFile(path) as archive:
                 for member in (m for m in _members(archive) if m.filename not in seen):
-                    if not wanted(member.filename):
+                    if wanted and not wanted(member.filename):
                         continue
                     if (cost := on_disk(member.file_size)) > room:
                         left_out += not os.path.lexists(live / member.filename)

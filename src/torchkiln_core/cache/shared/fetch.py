@@ -40,24 +40,24 @@ class SharedCaches:
         self._live, self._cap = live, cap
         self.index = index.Index(each for top in tops for each in _folders(top, live.name, warn))
         for folder in self.index.refused:
-            warn(f"{folder} is refused: any user can write to it, and jobs run its code")
+            warn(f"{folder} is refused: {trust.OPEN_TO_ALL}")
         self._asked: set[str] = set()
         self._done: set[Path] = set()  # unpacked whole, or of no use
         self._has_failed = False
 
     def unpack(
-        self, paths: Sequence[Path], wanted: Callable[[str], bool] = bool
+        self, paths: Sequence[Path], wanted: Callable[[str], bool] | None = None
     ) -> snapshots.Restored:
         refused = list(filter(trust.is_open_to_all, paths))
         sound = [path for path in paths if path not in refused]
         for path in refused:
-            tell(f"{path} is refused: any user can write to it, and jobs run its code")
+            tell(f"{path} is refused: {trust.OPEN_TO_ALL}")
         result = snapshots.restore(
             sound, self._live, snapshots.room_in(self._live, self._cap), wanted
         )
         for path in result.damaged:
             tell(f"{path} is damaged, and was passed over; its owner can delete it")
-        self._done.update(paths if wanted is bool else [*result.damaged, *refused])
+        self._done.update(paths if wanted is None else [*result.damaged, *refused])
         return result
 
     def _give_up(self, why: object) -> None:
@@ -78,7 +78,7 @@ class SharedCaches:
             with deadline.waiting_for(f"the shared cache {paths[0].parents[2]}"):
                 for path in paths:
                     try:
-                        wanted = bool if whole else lambda name: index.key_of(name) == key
+                        wanted = None if whole else lambda name: index.key_of(name) == key
                         if error := self.unpack([path], wanted).error:
                             raise error
                     except FileNotFoundError:  # its owner has taken it back

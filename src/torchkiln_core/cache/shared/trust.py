@@ -8,6 +8,8 @@ from pathlib import Path
 
 from ...util.files import real
 
+OPEN_TO_ALL = "any user can write to it, and jobs run its code"
+
 
 def is_open_to_all(path: Path) -> bool:
     return bool(os.stat(path).st_mode & stat.S_IWOTH)
@@ -16,7 +18,7 @@ def is_open_to_all(path: Path) -> bool:
 def objection(folder: Path) -> str | None:
     """Why the folder is refused. Raises OSError if it can't be examined."""
     if is_open_to_all(folder := real(folder)):
-        return f"any user can write to it, and jobs run its code; `chmod o-w {folder}` mends that"
+        return f"{OPEN_TO_ALL}; `chmod o-w {folder}` mends that"
     for parent in folder.parents:
         # In a sticky folder, such as /tmp, only an entry's owner can replace it.
         if is_open_to_all(parent) and not parent.stat().st_mode & stat.S_ISVTX:
