@@ -25,7 +25,7 @@ _STORE = "/run/torchkiln-bake"
 
 
 def _warm_up(target: Target, launch: Launch, scratch: Path) -> Path:
-    """From an empty cache. Returns a folder of snapshots."""
+    """Run the user's command with an empty cache, and return a folder of its snapshots."""
     binds = {bind.target: bind for bind in launch.binds}
     for name, inside in (("live", layout.CACHE_VOLUME), ("store", _STORE)):
         (scratch / name).mkdir()

@@ -69,13 +69,16 @@ def _solve(lock: Lock, keep: str, wheels: str) -> str:
 
 
 def _to_keep(lock: Lock) -> str:
-    """Another platform's first lock prefers the versions of x86-64's."""
+    """The pins to prefer. A platform that has no lock yet starts from x86-64's versions."""
     usual = replace(lock, variant=replace(lock.variant, platform=platforms.AMD64))
     return lock.previous() or (usual.previous() if "==" in usual.previous() else "")
 
 
 def solve(variant: Variant, *, upgrade: bool, systems: dict[str, str]) -> dict[Lock, str]:
-    """Each lock's pins. `systems` keeps Debian's from one variant to the next."""
+    """The pins of each of the variant's locks.
+
+    `systems` remembers the pins of Debian's packages, so that the next variant can use them too.
+    """
     locks = locks_of(variant)
     required = [each for each in locks if each.name not in OPTIONAL or each.path.exists()]
     if not upgrade and all(each.is_current() for each in required):

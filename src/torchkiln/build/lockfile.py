@@ -46,7 +46,7 @@ class Lock:
 
     @property
     def command(self) -> str:
-        """The one that writes it."""
+        """The command that writes this lock."""
         platform = self.variant.platform
         flag = "" if platform.goes_without_saying else f" --platform {platform}"
         return f"torchkiln lock {self.variant.name}{flag}"
@@ -161,7 +161,7 @@ def our_own(name: str, variant: Variant) -> Iterator[str]:
 
 
 def our_own_like(lock: Lock) -> str | None:
-    """The pins of one of those that was solved from the same inputs."""
+    """The pins of a lock in torchkiln's own recipes that was solved from the same inputs."""
     alike = (t for t in our_own(lock.name, lock.variant) if f"# inputs: {lock.inputs}\n" in t)
     return next(map(_without_header, alike), None)
 

@@ -12,7 +12,10 @@ from torchkiln_core.certify.workloads.declare import suits
 
 
 def _surveys(certificate: Certificate) -> list[str]:
-    """Those that the release which wrote it had, as its fields show."""
+    """The checks in SURVEYS that this certificate must have.
+
+    Earlier releases had fewer, and a certificate's fields show which release wrote it.
+    """
     if certificate.patches is not None:
         return list(SURVEYS)
     is_first_release = certificate.miscompiles is None and certificate.recipe is None
@@ -20,7 +23,10 @@ def _surveys(certificate: Certificate) -> list[str]:
 
 
 def _gaps(certificate: Certificate) -> Iterator[str]:
-    """By our own list of checks. The certificate's `scope` and `required` could say anything."""
+    """What the certificate lacks, by our own list of checks.
+
+    Its `scope` and `required` fields are not relied on, since they could say anything.
+    """
     statuses = {check.id: check.status for check in certificate.checks}
     surveys = _surveys(certificate)
     expected = ["content", "gpu", *PROBES, *WORKLOADS, *surveys, *SCENARIOS]
@@ -46,7 +52,10 @@ def _gaps(certificate: Certificate) -> Iterator[str]:
 def objection(
     certificate: Certificate, others: Iterable[Certificate] = (), *, allow_no_gpu: bool = False
 ) -> str | None:
-    """Why it does not, in words that follow its name. `others` may be of any images."""
+    """Why the certificate does not certify its image, in words that follow its name; or None.
+
+    `others` are searched for a later failure of the same image. They may be of any images.
+    """
     if not certificate.passed:
         return "did not pass"
     if certificate.scope != "full":

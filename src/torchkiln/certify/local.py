@@ -33,7 +33,10 @@ _GPU_FIX = {
 
 
 def workload_mounts(options: Options) -> tuple[list[Bind], list[str]]:
-    """Each file comes with its folder, so that it can import its neighbours; and its flag."""
+    """The binds and the --workload flags for the user's own workloads.
+
+    Each file's whole folder is bound, so that it can import its neighbours.
+    """
     files = {f"/run/torchkiln-workload-{n}": Path(f) for n, f in enumerate(options.workloads)}
     binds = [Bind(file.parent, folder) for folder, file in files.items()]
     return binds, [f"--workload={folder}/{file.name}" for folder, file in files.items()]
@@ -58,7 +61,10 @@ def _bench(
 def _with_our_surveys(
     report: Report, target: Target, options: Options, gpu: bool, inside: Inside
 ) -> Report:
-    """For an image whose own core lacks them. Ours runs beside its hook, under another name."""
+    """Add the checks in SURVEYS to the report of a first-release image, whose core lacks them.
+
+    Our own core is mounted under another name, and runs them beside the image's start-up hook.
+    """
     names = [name for name in SURVEYS if name in options.only or options.scope == "full"]
     if not names or report.broken():
         return report

@@ -25,7 +25,7 @@ _USUAL_FOLDERS = {"HF_HOME": "huggingface", "TORCH_HOME": "torch"}
 
 
 def passed_on() -> list[str]:
-    """By name, since a value may be a token, or hold a proxy's password."""
+    """The variables to pass on. They go by name, since a value may hold a token or a password."""
     return sorted(
         n for n in os.environ if _PASSED_ON.fullmatch(n) and not _NAMES_A_FOLDER.fullmatch(n)
     )
@@ -54,7 +54,7 @@ def for_models(*, with_usual: bool) -> tuple[list[Bind], dict[str, str]]:
 
 
 def _problem_of(top: Path, *, to_write: bool) -> str | None:
-    """It is looked at here, since the job can't see the folder's parents."""
+    """Why this shared cache can't be used. The job itself can't see the folder's parents."""
     found: list[str | None] = [f"it has not answered for {PATIENCE} s"]
 
     def look() -> None:
@@ -71,7 +71,10 @@ def _problem_of(top: Path, *, to_write: bool) -> str | None:
 
 
 def for_shared_caches(env: Mapping[str, str]) -> tuple[list[Bind], dict[str, str]]:
-    """Read-only, unless the job is to share there. One that can't be used ends no job."""
+    """The binds and variables for the shared caches. One that can't be used is left out.
+
+    A cache is bound read-only, unless the job is to share its code there.
+    """
     read = shared.folders_in(env)
     written = [os.path.abspath(each) for each in [env.get(shared.OFFER_TO)] if each]
     binds = {}

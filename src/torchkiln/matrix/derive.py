@@ -53,7 +53,7 @@ def _nvcc_source(cuda: Version, torch_from: str) -> NvccSource:
 
 
 def _architectures(cuda: Version, triton: Version, added: Version | None) -> Iterator[int]:
-    """Those that nvcc, one of the releases of ptxas, and torch's own kernels all serve."""
+    """The GPUs that nvcc, torch's own kernels and at least one ptxas all serve."""
     assemblers = releases.assemblers(cuda, triton, added)
     oldest = 75 if cuda >= (12, 8) else releases.OLDEST_GPU  # torch dropped sm_70 from those builds
     for gpu in releases.gpus_of(cuda):
@@ -63,7 +63,7 @@ def _architectures(cuda: Version, triton: Version, added: Version | None) -> Ite
 
 
 def _ptxas_to_add(cuda: Version, triton: Version) -> str | None:
-    """Only if the image would otherwise have none that is right, and this Triton accepts it."""
+    """The release of ptxas to add, if the image would have no right one and Triton accepts it."""
     has_one = any(v.version >= release(RIGHT_PTXAS) for v in releases.assemblers(cuda, triton))
     gpus = list(_architectures(cuda, triton, None))
     is_needed = not has_one and releases.faulty_on(
@@ -74,7 +74,10 @@ def _ptxas_to_add(cuda: Version, triton: Version) -> str | None:
 
 
 def _settled(given: str | None, found: str) -> str:
-    """The entry's own version wins. Its rules then say whether that goes with this torch."""
+    """The version to use. One that the entry gives wins, and the rules check it later.
+
+    Two numbers, such as 3.6, are completed by the version that was found, if that agrees with them.
+    """
     is_found = given is None or (given.count(".") == 1 and release(given) == release(found))
     return three_numbers(found if is_found else given or "")
 
@@ -154,7 +157,7 @@ def find_torch(
 def torchvision_for(
     versions: Versions, python: str, wanted: str | None = None, index: str | None = None
 ) -> dict[str, str]:
-    """Its version, by its name, or nothing if no such release goes with this torch."""
+    """The torchvision that goes with this torch, as `{"torchvision": VERSION}`, or else `{}`."""
     # Releases before 0.17 did not all pin their torch.
     specs = [f"torch=={versions['torch']}", "torchvision>=0.17", _spec("torchvision", wanted)]
     try:

@@ -107,7 +107,7 @@ def _these_gpus() -> list[int]:
 
 
 def platform_for(gpu_names: Sequence[str]) -> platforms.Platform:
-    """The one that these GPUs come with; where that can be either, the one that was asked for."""
+    """arm64 if one of these GPUs comes only with that, and otherwise the one that was asked for."""
     parts = [part for name in gpu_names for part in re.split(r"[,;/+&|]", name)]
     if not (with_arm := [part.strip() for part in parts if _WITH_ARM.search(_plain(part))]):
         return platforms.target()

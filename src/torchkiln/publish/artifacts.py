@@ -45,12 +45,18 @@ SBOM = Kind(
 
 
 def lookup_tag(kind: Kind, content_digest: str) -> str:
-    """By content alone, so that an image, its SIF and a renamed copy all find it."""
+    """The tag by which `verify` finds a certificate or an SBOM.
+
+    It names only the content, so that an image, its SIF and a renamed copy all find it.
+    """
     return f"{kind.name}-{content_digest.removeprefix('sha256:')}"
 
 
 def signed_tag(digest: str) -> str:
-    """By the hash of a SIF, or of an image's configuration: what a user's copy can be told by."""
+    """The tag by which `verify` finds the signed manifest of a user's copy.
+
+    `digest` is what that copy can be told by: the hash of a SIF, or of an image's configuration.
+    """
     return f"signed-{digest.removeprefix('sha256:')}"
 
 

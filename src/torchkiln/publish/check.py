@@ -42,9 +42,10 @@ def _sif_as_published(sif: Path, registry: Registry) -> Manifest | None:
 
 
 def _signed_manifests(target: Target, registry: Registry, trust: Trust) -> list[Manifest]:
-    """Those of the target's very bytes; a tag only helps to find them.
+    """The signed manifests of exactly these bytes. Raises Unproven if there are none.
 
-    This runs nothing of the image: a forged one's Python could print any content digest.
+    A tag only helps to find them. Nothing of the image is run, since a forged one's Python could
+    print any content digest.
     """
     if isinstance(target.engine, Oci):
         found = _image_as_published(target.engine, target.image, registry)

@@ -29,7 +29,7 @@ def temporary_tag(engine: Oci) -> Iterator[str]:
 
 @contextmanager
 def _labelled(engine: Oci, image: str, labels: Mapping[str, str]) -> Iterator[str]:
-    """The same files and ENV, so the same content digest, with the certificate's level shown."""
+    """A temporary image with these labels. Its files and ENV, and so its content digest, stay."""
     with temporary_tag(engine) as tag, tempfile.TemporaryDirectory(prefix="torchkiln-") as context:
         lines = (f"LABEL {name}={json.dumps(value)}" for name, value in labels.items())
         engine.derive(image, tag, Path(context), *lines)
@@ -37,7 +37,10 @@ def _labelled(engine: Oci, image: str, labels: Mapping[str, str]) -> Iterator[st
 
 
 def _send(engine: Oci, image: str, registry: Registry, tag: str) -> str | None:
-    """The digest of its manifest, as the engine reports it: the tag could be moved meanwhile."""
+    """Push the image, and return its manifest's digest.
+
+    That is taken from the engine and not from the tag, which someone could move meanwhile.
+    """
     say(f"pushing {(reference := registry.reference(tag))}")
     doing = f"pushing {reference}"
     if engine.name == "podman":
@@ -66,7 +69,10 @@ def for_platform(
 def push(
     engine: Oci, image: str, registry: Registry, tag: str, labels: Mapping[str, str]
 ) -> tuple[str, Manifest]:
-    """If the tag holds another build of this content, that stays; this one gets a longer tag."""
+    """Push the image with these labels, and return its tag and manifest.
+
+    If `tag` holds another build of the same content, that stays, and this one gets a longer tag.
+    """
     with _labelled(engine, image, labels) as labelled:
         identity = engine.id_of(labelled)
         old = registry.manifest(tag)

@@ -50,7 +50,7 @@ def _ready_sif(target: Target, engine: Oci, named: Path | None, digest: str, spa
 
 @contextmanager
 def _held(engine: Oci, target: Target) -> Iterator[Target]:
-    """Under a name of our own: a build that moves the user's tag can't change what is pushed."""
+    """The target under a temporary tag, so that a new build can't change what is pushed."""
     with images.temporary_tag(engine) as name:
         process.run([engine.program, "tag", target.image, name], f"tagging {target.image}")
         yield Target(engine, name, target.label)
@@ -59,7 +59,7 @@ def _held(engine: Oci, target: Target) -> Iterator[Target]:
 def _push_file(
     registry: Registry, kind: Kind, file: Path, tag: str, notes: dict[str, str]
 ) -> Pushed:
-    """An immutable tag that holds another file stays, and this file gets one with its hash."""
+    """Push a file under an immutable tag. If that holds another file, the tag gets a suffix."""
     say(f"pushing the {kind.name}")
     manifest = artifacts.upload(registry, kind, file, notes)
     if registry.manifest(tag) not in (None, manifest):
@@ -83,7 +83,10 @@ def _sign(
 
 
 def _shows_more(old: Manifest | None, signer: Signer | None) -> bool:
-    """A no-gpu certificate does not replace a gpu one, unless it alone has our signature."""
+    """Whether the published certificate or SBOM is of the level gpu, and so stays.
+
+    When we sign, one that lacks our signature is replaced all the same.
+    """
     if not old or old.body.get("annotations", {}).get(artifacts.LEVEL) != "gpu":
         return False
     return not signer or signer.has_signed(old.digest)

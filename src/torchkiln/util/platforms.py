@@ -48,5 +48,5 @@ def host() -> Platform:
 
 
 def target() -> Platform:
-    """The one that this command works on."""
+    """The platform that this command works on: that of --platform, or else the host's."""
     return parse(named) if (named := os.environ.get(VARIABLE)) else host()

@@ -23,7 +23,10 @@ def gpu_env() -> dict[str, str]:
 
 
 def require_runnable(platform: platforms.Platform) -> None:
-    """Where the kernel's list of emulators is not mounted, only trying can tell."""
+    """Raise KilnError if this host is known to have no emulator for the platform.
+
+    Where the kernel's list of emulators is not mounted, only trying can tell.
+    """
     is_listed = (EMULATORS / "status").exists()
     if platform.suffix and is_listed and not any(EMULATORS.glob(f"*{platform.machine}*")):
         raise KilnError(

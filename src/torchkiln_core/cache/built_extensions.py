@@ -27,7 +27,11 @@ _FOR_THIS_GPU = re.compile(r"-(arch|-gpu-architecture)[= ]native")
 
 
 def can_be_kept(script: str, libraries: Sequence[str]) -> bool:
-    """Not if it links anything from outside these folders, which could change unseen."""
+    """Whether the library that this build.ninja makes may serve later builds.
+
+    It may not if it links anything from outside the folders `libraries`, which could change unseen,
+    or if it is built only for this machine's GPU.
+    """
     words = " ".join(re.findall(r"(?m)^\w*(?:ldflags|dlink_post_cflags) = (.*)", script)).split()
     paths = [word.removeprefix("-L") for word in words if word[:2] == "-L" or word[0] != "-"]
     paths += re.findall(r"[^\s,]+\.[ao]\b", " ".join(w for w in words if w.startswith("-Wl,")))
@@ -36,7 +40,10 @@ def can_be_kept(script: str, libraries: Sequence[str]) -> bool:
 
 
 class Build:
-    """Raises OSError if the folder's build.ninja or one of its sources can't be read."""
+    """One build of an extension, and its place among the finished ones.
+
+    Raises OSError if the folder's build.ninja or one of its sources can't be read.
+    """
 
     def __init__(self, folder: str, live: str, torch: str) -> None:
         self._folder, self._torch = os.path.abspath(folder), torch
@@ -57,11 +64,13 @@ class Build:
         self._library = Path(folder, default[1]) if default and is_kept else None
 
     def _anywhere(self, text: str) -> str:
+        """The text with placeholders for the build folder and the working folder."""
         for name, path in self._places.items():
             text = text.replace(path, name) if path != "//" else text
         return text
 
     def _here(self, path: str) -> str:
+        """The reverse of `_anywhere`, for one path."""
         for name, place in self._places.items():
             path = path.replace(name, place)
         return os.path.join(self._folder, path)
@@ -90,7 +99,10 @@ class Build:
                 os.utime(new, (1, 1))  # ninja's own objects may be of other sources: it links anew
 
     def keep(self) -> None:
-        """Not if a source's headers are unknown, or a file was edited while it was compiled."""
+        """Keep the library that was just built.
+
+        It is not kept if a source's headers are unknown, or if a file was edited during the build.
+        """
         objects = extension_sources.of_objects(self._folder, self._torch)
         files = {self._anywhere(p): h for each in objects.values() for p, h in each.items()}
         changed = (os.stat(self._here(path)).st_ctime_ns for path in files)

@@ -1,6 +1,7 @@
-"""A graph's card: what its key was made of, and where it was compiled. `why` compares them.
+"""Cards, which `torchkiln why` compares to say why a graph was not found in a cache.
 
-Cards lie in the live cache as graphs/KEY.json, and so travel in snapshots.
+A graph's card lists what torch made its cache key from, and where it was compiled. Cards lie in the
+live cache as graphs/KEY.json, and so travel in snapshots.
 """
 
 from __future__ import annotations
@@ -50,9 +51,9 @@ class Card(NamedTuple):
 
 
 def parts_of(details: str) -> dict[str, str]:
-    """From torch's own account, a line `[HASH] NAME: VALUE` for each part.
+    """The parts of a key, from torch's log, which has a line `[HASH] NAME: VALUE` for each.
 
-    A value that is long, or is no text, stands as its hash. The code stays whole.
+    A value that is long, or is no text, is replaced by its hash. The graph's code stays whole.
     """
     _, *fields = _PART.split(details)
     parts = {}
@@ -65,7 +66,7 @@ def parts_of(details: str) -> dict[str, str]:
 
 
 def _autograd_settings() -> dict[str, str]:
-    """torch's account has them only as pickled bytes."""
+    """Autograd's settings by name. torch's log has them only as pickled bytes."""
     config: Any = sys.modules.get("torch._functorch.config")
     with contextlib.suppress(AttributeError):
         return {

@@ -37,7 +37,7 @@ class Lock(NamedTuple):
 
 
 def is_stale(lock: Lock) -> bool:
-    """Only on proof that the file is a build's lock, and that its builder is gone."""
+    """True only if the file is proven to be a build's lock, and its builder to be gone."""
     if lock.is_guarded or lock.is_open:
         return False
     if lock.is_marked and lock.is_guarded is False:
@@ -109,7 +109,7 @@ def mark(path: str) -> None:
 
 
 def outdate_damaged_outputs(folder: str) -> None:
-    """ninja trusts a cut output of an earlier build, unless it is older than its sources."""
+    """Make each damaged output look older than its sources, so that ninja builds it again."""
     with contextlib.suppress(OSError):
         with open(os.path.join(folder, "build.ninja"), errors="replace") as file:
             outputs = re.findall(

@@ -42,7 +42,10 @@ def outdate_changed(folder: str) -> None:
 
 
 def of_objects(folder: str, torch: str) -> dict[str, dict[str, str | None]]:
-    """Less the toolchain's own thousands of headers: each toolchain has a cache of its own."""
+    """For each object that ninja built, the hashes of its sources and headers.
+
+    The toolchain's thousands of headers are left out, since each toolchain has a cache of its own.
+    """
     fixed = ("/usr/include/", "/usr/lib/gcc/", "/usr/local/cuda", f"{torch}/include/")
     fixed_folders = (*fixed, sysconfig.get_paths()["include"])
     objects: dict[str, dict[str, str | None]] = {}

@@ -43,7 +43,7 @@ def _now_compiling() -> str:
 
 
 def _metrics() -> list[tuple[tuple[str, int], Mapping[str, Any]]]:
-    """torch's own, by Dynamo's id and the start in microseconds. It keeps only the last 64."""
+    """torch's figures for its last 64 compiles, each with Dynamo's id and start time."""
     ask = getattr(sys.modules.get("torch._dynamo.utils"), "get_compilation_metrics", list)
     timed = (each for each in map(vars, ask()) if each.get("start_time_us"))
     return [((str(each.get("compile_id")), each["start_time_us"]), each) for each in timed]
@@ -60,11 +60,15 @@ class JobRecord:
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     def for_a_fork(self) -> JobRecord:
-        """The child inherits torch's metrics, which are of its parent's compiles."""
+        """An empty record for a forked child, which must not count its parent's compiles."""
         return JobRecord(self.live, self.looked_in, _timed={key for key, _ in _metrics()})
 
     def _graph(self, report: Report) -> Graph:
-        """Autograd's look-up comes first. After `torch._dynamo.reset`, ids are used again."""
+        """The graph that a report is about, which is added if it is new.
+
+        Each compile starts with a look-up in autograd's cache. So such a report starts a new graph
+        even if its id is known: after `torch._dynamo.reset`, ids are used again.
+        """
         name = _now_compiling()
         known = next((g for g in reversed(self.graphs) if g.id == name or not name), None)
         if not known or (report.cache == "autograd" and known.function):

@@ -22,7 +22,8 @@ from .listener import Report
 from .shared import offer
 from .warm_start import WarmStart
 
-WORTH_A_WORD = 10  # seconds that a job with a warm cache spends on compiling
+# A job that had a cache, and still compiled for this many seconds, is told of `torchkiln why`.
+WORTH_A_WORD = 10
 SECONDS_AT_EXIT = 120
 
 
@@ -45,7 +46,11 @@ class Keeper:
             tell(text)
 
     def start(self, *, at_once: bool) -> None:
-        """Otherwise it starts with the first graph: most child processes compile none."""
+        """Listen for compiles, and save whenever they pause and when the process exits.
+
+        The thread that saves starts now with `at_once`, and otherwise with the first graph, since
+        most child processes compile none.
+        """
         listener.listen(self._hear)
         atexit.register(self._at_exit)
         os.register_at_fork(after_in_child=self._in_a_fork)

@@ -43,7 +43,10 @@ def parse(cache: str, message: object, arguments: tuple[object, ...]) -> Report 
 
 
 def listen(hear: Callable[[Report], None]) -> None:
-    """A subclass sees every call, even after `logging.disable`. A handler or a filter would not."""
+    """Call `hear` with each report, by giving torch's two loggers a subclass.
+
+    A subclass sees every call, even after `logging.disable`. A handler or a filter would not.
+    """
 
     def method(base: Any, name: str, cache: str) -> Callable[..., None]:
         def log(self: Any, msg: object, *args: object, **kwargs: Any) -> None:

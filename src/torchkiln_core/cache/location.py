@@ -43,7 +43,7 @@ def flag_to_add() -> str:
 
 @dataclass
 class Location:
-    """Each folder is chosen when it is first needed."""
+    """The folders of one job. Each is chosen when it is first needed."""
 
     env: Mapping[str, str]
     packages: Packages
@@ -74,7 +74,7 @@ class Location:
         return [asked, *usual] if asked and not self.uses_snapshots else usual
 
     def _problem_of_named(self, root: str, folder: Folder) -> str | None:
-        """A place that the user named or mounted stays if it works, with a word if it is risky."""
+        """Why a place that the user named or mounted can't be used. A risky one gets a warning."""
         is_asked = root == self.env.get("TORCHKILN_CACHE")
         if problem := folder.problem_for(place.LEAST if is_asked else place.ENOUGH):
             return problem.text

@@ -22,7 +22,7 @@ _WITHOUT_LOCKS = ("TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_P
 
 
 def of_folder(variable: str) -> tuple[str, ...]:
-    """For `Folder.problem_for`."""
+    """What the tool needs of this variable's folder, as `Folder.problem_for` takes it."""
     return (
         ("sockets",) if variable == "TMPDIR" else () if variable in _WITHOUT_LOCKS else ("locks",)
     )

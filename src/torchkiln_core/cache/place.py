@@ -17,9 +17,10 @@ from ..image import layout
 from ..util.errors import Problem
 
 FORMAT = "v1"
-ROOMY = 1024 * MB  # a precompiled header alone takes 120
-ENOUGH = 256 * MB  # for that, or for nvcc's and gcc's intermediate files
-LEAST = 16 * MB
+# Free space in a folder.
+ROOMY = 1024 * MB  # with this much, no other folder is looked for
+ENOUGH = 256 * MB  # for a precompiled header of 120 MB, or nvcc's and gcc's intermediate files
+LEAST = 16 * MB  # with less, the folder is not used
 # What Slurm, PBS, LSF, Grid Engine and HTCondor sites call a job's own disk.
 SCRATCH_VARIABLES = (
     *("SLURM_TMPDIR", "PBS_JOBFS", "LOCAL_SCRATCH", "L_SCRATCH_JOB", "LSCRATCH"),
@@ -75,6 +76,7 @@ def cpu_type() -> str:
 
 
 def namespace(toolchain: str, *distinctions: str) -> str:
+    """The name of a live cache. Code is shared only where all of these are the same."""
     key = hashlib.sha256("\0".join(distinctions).encode(errors="replace")).hexdigest()[:10]
     return f"{FORMAT}-{toolchain}-{key}"
 

@@ -15,7 +15,8 @@ from typing import NamedTuple
 from . import integrity, locks, place
 
 DEFAULT_CAP = "10G"
-NEEDS_A_UNIT = 1_000_000  # nobody means a cache of so few bytes, and it would be emptied
+# A bare number up to this is refused. Nobody means so few bytes, and it would empty the cache.
+NEEDS_A_UNIT = 1_000_000
 IN_USE = ".in-use"
 LEDGER = ".restored"  # a line for each snapshot that was unpacked; `!` marks a damaged one
 # In these, an entry is a folder whose files belong together.
@@ -48,6 +49,7 @@ def _made_by_us(private: str) -> list[Path]:
 
 
 def namespaces(private: str) -> list[Path]:
+    """The live caches in a user's folder: one for each toolchain and type of CPU."""
     found = Path(private).glob(f"{place.FORMAT}-*")
     return sorted(path for path in found if path.is_dir() and not path.is_symlink())
 
@@ -148,7 +150,10 @@ def _prune_if_due(live: str, cap: int, patience: float) -> None:
 
 
 def prune_if_overdue(live: str, cap: int) -> None:
-    """At a job's start, for users whose jobs are always killed before they can prune."""
+    """At a job's start, prune a cache whose pruning is a week overdue.
+
+    Jobs normally prune as they exit, but some users' jobs are always killed.
+    """
     _prune_if_due(live, cap, patience=7 * 24 * 3600)
 
 

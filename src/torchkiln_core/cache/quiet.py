@@ -15,11 +15,13 @@ from ..util import deadline
 LOOK_EVERY = 0.5  # seconds
 QUIET_AFTER = 1.5
 AGAIN_AFTER = 30.0  # autotuning writes its results later, and where we do not look
-# Each new graph, kernel or extension adds a name to one of these. A walk of all would slow a job.
+# Each new graph, kernel or extension adds a name to one of these folders. Walking the whole cache
+# to look for changes would slow the job.
 _SIGNS = ("inductor/aotautograd", "inductor/locks", "graphs", "triton", "built")
 
 
 def signs_in(live: str) -> list[int]:
+    """The times of the folders that change whenever something is compiled."""
     times = []
     for name in _SIGNS:
         with contextlib.suppress(OSError):
@@ -29,7 +31,7 @@ def signs_in(live: str) -> list[int]:
 
 @dataclass
 class Quiet:
-    """It is due once after each spell of changes, and once more a while later."""
+    """Decides when to save: soon after the changes have stopped, and once more a while later."""
 
     last_seen: object
     due: tuple[float, ...] = ()
@@ -44,7 +46,10 @@ class Quiet:
 
 
 def watch(look: Callable[[], object], when_quiet: Callable[[], None]) -> None:
-    """In a thread that takes no signals, so that the job's handlers get them as before."""
+    """Call `when_quiet` whenever the result of `look` has stopped changing.
+
+    The thread blocks all signals, so that the job's own handlers get them as before.
+    """
     quiet = Quiet(look())
 
     def loop() -> None:

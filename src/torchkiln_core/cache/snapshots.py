@@ -76,7 +76,7 @@ def _comment(path: Path) -> bytes:
 
 
 def _is_snapshot(path: Path) -> bool:
-    """One of ours, even if it is damaged or was renamed; not some other zip file of the user's."""
+    """Whether we wrote this file, even if it is damaged or was renamed since."""
     with contextlib.suppress(OSError):
         if path.suffix == ".zip" and _OUR_STEM.fullmatch(path.stem):
             return True
@@ -130,9 +130,10 @@ def room_in(live: Path, cap: int) -> int:
 def restore(
     snapshots: Iterable[Path], live: Path, room: int, wanted: Callable[[str], bool] | None = None
 ) -> Restored:
-    """Unpack what `live` lacks of the first `room` bytes. Raises FileNotFoundError if one has gone.
+    """Unpack the files that `live` lacks, up to `room` bytes.
 
     What an earlier attempt unpacked counts against `room`, so that repeating it fills no disk.
+    Raises FileNotFoundError if a snapshot has gone.
     """
     files, left_out, failure = 0, 0, None
     damaged: list[Path] = []
@@ -157,6 +158,7 @@ def restore(
 
 
 def contents(snapshots: Iterable[Path]) -> set[tuple[str, int]]:
+    """The name and size of each file in these snapshots."""
     known = set()
     for path in snapshots:
         with contextlib.suppress(*UNREADABLE), zipfile.ZipFile(path) as archive:
@@ -239,7 +241,7 @@ def _can_be_merged(path: Path) -> bool:
 
 
 def _readable(path: Path, seen: Collection[str]) -> Iterator[tuple[str, bytes, int]]:
-    """What can be saved of one snapshot. An error of the file system is not damage: it goes up."""
+    """The files of a snapshot that can still be read. An error of the file system is raised."""
     with _noting_damage(path, []), zipfile.ZipFile(path) as archive:
         for member in _members(archive):
             if member.filename not in seen:

@@ -47,11 +47,11 @@ class WarmStart(NamedTuple):
         return result
 
     def _lock(self) -> AbstractContextManager[bool]:
-        """It only spares work. So if its holder is suspended, we go on without it."""
+        """A lock that only spares work. If its holder is suspended, we go on without it."""
         return locked(f"{self.live}/{LEDGER}.lock", PATIENCE)
 
     def why_none_fits(self) -> str | None:
-        """If there are snapshots of this variant, but none for this image and CPU."""
+        """A message if there are snapshots of this variant, but none for this image and CPU."""
         image = self.live.name.rpartition("-")[0]  # the rest stands for the CPU and the compilers
         variant = image.rpartition("-")[0]
         parents = [Path(layout.BAKED_SNAPSHOTS), *([self.store.parent] if self.store else [])]

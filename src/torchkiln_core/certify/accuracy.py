@@ -21,9 +21,11 @@ class Rule:
 
 FULL = Rule(tolerance=1e-4, multiplier=2.0)
 HALF = Rule(tolerance=1e-3, multiplier=3.0)
-OUTLIER = 10.0  # times eager's largest error: an average would hide a few wrong values
+# A single value may be off by this many times eager's largest error. Averages alone would hide a
+# few wrong values.
+OUTLIER = 10.0
 _MASK = 100.0  # a mask, such as -1e9, is at least this large, and this many times the other values
-_FEW = 16  # values, among which eager's rounding can be unusually kind by chance
+_FEW = 16  # in a tensor of so few values, eager's error can be unusually small by chance
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,11 @@ def _rms(values: Any) -> float:
 
 
 def _finite_groups(name: str, ours: Any, theirs: Any, truth: Any, rule: Rule) -> list[Any]:
-    """Check what is not finite. Return the places of the rest, masks apart from true values."""
+    """Check the values that are not finite, and return selections of the others.
+
+    Huge values that serve as masks, such as -1e9, get a selection of their own, so that their size
+    does not hide errors in the rest.
+    """
     same = (ours == theirs) | (ours.isnan() & theirs.isnan() & rule.shared_nan)
     # Eager may overflow in half precision where compiled code, which computes in float32, does not.
     nearly = (ours - truth).abs() <= 10 * rule.tolerance * truth.abs().nan_to_num(0, 0, 0)

@@ -56,7 +56,7 @@ class Report:
 
 
 def _known(kind: Any, body: Mapping[str, Any]) -> dict[str, Any]:
-    """A later release may add fields."""
+    """The fields of `body` that the dataclass has. A later release may have written others."""
     return {field.name: body[field.name] for field in fields(kind) if field.name in body}
 
 

@@ -1,4 +1,4 @@
-"""One function in a process of its own, under a time limit: both ends of it.
+"""Run one function in a child process, under a time limit. Both sides of that are here.
 
 The two talk through files in the child's folder, which works under torchrun too.
 """

@@ -54,7 +54,10 @@ def small_job(traceback: str) -> list[str] | None:
 
 
 def suspects(env: Mapping[str, str], users: Collection[str]) -> list[str]:
-    """Not a plain number of threads, which nearly every launcher sets."""
+    """The user's variables that could be to blame.
+
+    A plain number of threads and a UTF-8 locale are left out, since nearly every job has those.
+    """
     named = (name for name in users if name in env and _READ_BY_THE_STACK.fullmatch(name))
     usual = re.compile(r"\w+_NUM_THREADS=[1-9]\d*|(LANG|LC_\w+)=.*UTF-?8", re.IGNORECASE)
     return [name for name in named if not usual.fullmatch(f"{name}={env[name]}")]

@@ -38,13 +38,16 @@ def target(gpu: int) -> str:
 
 
 def ptx_version(cuda: Version) -> Version:
-    """Of the PTX language that this release reads, from CUDA 11 on."""
+    """The version of the PTX language that this CUDA release reads, from CUDA 11 on."""
     major, minor = cuda
     return major - 4, minor - 1 if major == 12 and minor >= 6 else minor
 
 
 def newest_accepted(triton: Version) -> Version:
-    """Triton maps a CUDA release to a PTX version, and gets later ones wrong or raises."""
+    """The newest ptxas that this Triton can use.
+
+    Triton maps a CUDA release to a PTX version. For a later release it gets that wrong, or raises.
+    """
     for last_triton, cuda in (((3, 1), (12, 5)), ((3, 2), (12, 6)), ((3, 4), (12, 99))):
         if triton <= last_triton:
             return cuda
@@ -79,7 +82,10 @@ def fault_among(
     driver: Version | None,
     triton: Version,
 ) -> Problem | None:
-    """It must serve each GPU that is present. With none to go by, any possible one is enough."""
+    """Why this ptxas can't be used, if it can't.
+
+    It must serve each GPU that is present. If none is, it is enough to serve one of the possible.
+    """
     faults = [_fault(ptxas, gpu, driver, triton) for gpu in present or possible]
     return next(filter(None, faults), None) if present or all(faults) else None
 
@@ -110,6 +116,6 @@ def choose(
 def chosen_for_each(
     candidates: Sequence[Ptxas], gpus: Sequence[int], driver: Version | None, triton: Version
 ) -> dict[int, Ptxas | None]:
-    """On a machine with all these GPUs. Those that share a variable share a ptxas."""
+    """Each GPU's ptxas on a machine that has them all. Triton takes one for each variable."""
     groups = ([gpu for gpu in gpus if gpu in served] for served in variables(triton).values())
     return {gpu: choose(candidates, group, driver, triton) for group in groups for gpu in group}

@@ -120,12 +120,12 @@ def oldest_supported_gpu(triton: Version) -> int:
 
 
 def held_with(torch: Version) -> list[str]:
-    """What this torch needs, and does not declare."""
+    """Requirements that this torch has, but does not declare."""
     return ["numpy<2"] if torch < (2, 3) else []
 
 
 def gpus_of(cuda: Version) -> list[int]:
-    """Those that this toolkit and Inductor both build for."""
+    """The GPUs that both this toolkit and Inductor build for."""
     oldest = 75 if cuda >= (13, 0) else OLDEST_GPU
     return sorted(gpu for gpu, first in _GPUS.items() if first <= cuda and gpu >= oldest)
 
@@ -146,7 +146,10 @@ def _assembler(name: str, cuda: Version, default_for: str | None = None) -> Ptxa
 
 
 def assemblers(cuda: Version, triton: Version, added: Version | None = None) -> list[Ptxas]:
-    """What an image will hold, in the order of `stack.assemblers`. `added` is the matrix's."""
+    """The releases of ptxas that an image will hold, in the order of `stack.assemblers`.
+
+    `added` is the one that the matrix names, if any.
+    """
     bundled = _BUNDLED[max((first for first in _BUNDLED if first <= triton), default=(2, 1))]
     return [
         _assembler("the toolkit's", cuda),

@@ -1,1 +1,1 @@
-"""Finding out why torch.compile fails: `doctor` and `explain`."""
+"""The commands that say what is wrong, or what was done: doctor, explain, why and patches."""

@@ -10,7 +10,10 @@ _HEADER = struct.Struct("<5s11x16xQQ6xHHHH2x")
 
 
 def is_whole(header: bytes, size: int) -> bool:
-    """Linkers write the tables of sections and segments last, so a cut file lacks one."""
+    """Whether an ELF file of this size has all that its header names.
+
+    Linkers write the tables of sections and segments last, so a file that was cut short lacks one.
+    """
     if len(header) < _HEADER.size:
         return False
     magic, segments, sections, segment_size, n_segments, section_size, n_sections = (

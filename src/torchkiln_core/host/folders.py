@@ -70,7 +70,7 @@ def is_inside(path: str, folder: str) -> bool:
 
 
 def mount_of(path: str, mounts: Sequence[Mount] | None = None) -> Mount:
-    """The mount that shows at `path`: the last of the deepest ones over it."""
+    """The mount that `path` lies on. Of several at one mount point, the last hides the others."""
     over = [mount for mount in reversed(mounts or _mounts()) if is_inside(path, mount.point)]
     return max(over, key=lambda mount: len(mount.point), default=Mount("", "", ""))
 
@@ -116,7 +116,7 @@ def _trial_folder(path: str) -> Iterator[str]:
 
 
 def _bind_socket(folder: str) -> None:
-    """Through the folder's descriptor, so that the length of its path does not count."""
+    """Bind a socket by way of the folder's descriptor, so that a long path does not matter."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with socket.socket(socket.AF_UNIX) as listener:
@@ -126,7 +126,10 @@ def _bind_socket(folder: str) -> None:
 
 
 def _use_as_compilers_do(folder: str) -> Iterator[Problem]:
-    """Raises OSError if it can't be written, and yields whatever else fails."""
+    """Yield what fails of loading code, locking and binding a socket in the folder.
+
+    Raises OSError if it can't even be written.
+    """
     with open(f"{folder}/new", "w+b", buffering=0) as file:
         file.write(b"\0")
         os.rename(file.name, f"{folder}/library")

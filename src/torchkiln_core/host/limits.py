@@ -66,7 +66,7 @@ def sandbox_problems() -> Iterator[str]:
 
 
 def why_no_threads() -> str:
-    """The likeliest reason, once starting one has failed."""
+    """The likeliest reason why a thread could not be started."""
     stack = resource.getrlimit(resource.RLIMIT_STACK)[0]
     if stack >= GB:
         return f"each would take the whole stack limit, {stack // _MB} MB: run `ulimit -s 8192`"

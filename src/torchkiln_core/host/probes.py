@@ -68,7 +68,7 @@ def oldest_gcc(torch: Version) -> int:
 
 
 def build_cxx(compiler: str, folder: str, env: Mapping[str, str], torch: Version) -> Result:
-    """The same, with what this torch's Inductor asks of a C++ compiler."""
+    """Make `folder`/probe.so from C++, with what this torch's Inductor asks of the compiler."""
     standard = "-std=c++20" if torch >= (2, 13) else "-std=c++17"
     command = [
         compiler,
@@ -103,7 +103,7 @@ def cuda_home(env: Mapping[str, str]) -> str:
 
 
 def nvcc_release(nvcc: str, env: Mapping[str, str]) -> Result:
-    """Its stdout is the release alone, such as 13.0."""
+    """Ask nvcc for its release. The result's stdout is the release alone, such as 13.0."""
     result = run([nvcc, "--version"], env)
     if result.ok and (found := re.search(r"release (\d+\.\d+)", result.stdout)):
         return Result(0, found[1])
@@ -146,7 +146,10 @@ def link_problem(folder: str) -> str | None:
 
 
 def other_builds(ours: Mapping[str, str], folders: Iterable[str]) -> dict[str, str]:
-    """For each of these libraries, the first of its name in the folders, if its size differs."""
+    """Find the files in `folders` that would be loaded in place of our libraries.
+
+    `ours` gives our file for each library's name. A file of the same size counts as the same build.
+    """
     first: dict[str, str] = {}
     for folder in filter(os.path.isdir, folders):
         with contextlib.suppress(OSError):

@@ -21,7 +21,10 @@ def is_list(name: str) -> bool:
 def _admitted(
     rejected: Sequence[str], good: Sequence[str], works: Callable[[list[str]], bool]
 ) -> list[str]:
-    """`good`, and as many as will work of `rejected`, which are known to fail together."""
+    """`good`, followed by as many of `rejected` as can be added while it still works.
+
+    `rejected` is known to fail as a whole, so it is halved until the culprits stand alone.
+    """
     good = list(good)
     for half in (rejected[: len(rejected) // 2], rejected[len(rejected) // 2 :]):
         if len(rejected) > 1:

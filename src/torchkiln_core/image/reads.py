@@ -40,7 +40,10 @@ def text_of(blocks: Blocks) -> str:
 
 
 def of_modules() -> dict[str, range]:
-    """In the order of import. Python reads the bytecode, and looks at the source's time."""
+    """The blocks of the modules that are loaded, in the order of their import.
+
+    Python reads a module's bytecode, but only looks up the time of its source.
+    """
     blocks = {}
     for module in list(sys.modules.values()):
         with contextlib.suppress(AttributeError, KeyError, TypeError, OSError):
@@ -77,7 +80,7 @@ def _of_libraries() -> dict[str, set[int]]:
 
 
 def key() -> str:
-    """Jobs of one script read much the same."""
+    """The name under which this job's list is kept. Jobs of one script read much the same."""
     script = os.path.basename(sys.argv[0]) if sys.argv else ""
     return f"script-{zlib.crc32(os.fsencode(script)):08x}"
 
@@ -90,6 +93,9 @@ def record(live: Path) -> None:
 
 
 def lists_in(live: Path) -> list[Path]:
-    """This script's newest, or else any other's: a warm-up has another name than its job."""
+    """The newest lists of this script, or else those of any script.
+
+    A script that warms the cache often has another name than the job that it prepares for.
+    """
     found = list(live.glob(f"{FOLDER}/{key()}/*.txt")) or list(live.glob(f"{FOLDER}/*/*.txt"))
     return sorted(found, key=os.path.getmtime, reverse=True)[:MOST_LISTS]

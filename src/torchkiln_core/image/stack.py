@@ -76,7 +76,7 @@ def survey(package: str) -> tuple[str, float]:
 
 
 def _keys() -> dict[str, dict[str, str]]:
-    """By package, and then by the module that computed it: see images/scripts/record-keys.py."""
+    """The keys that images/scripts/stack/record-keys.py wrote, by package and then by module."""
     with open(layout.KEYS) as file:
         return dict(json.load(file))
 
@@ -154,7 +154,7 @@ def _observe() -> Stack:
 
 
 def record() -> None:
-    """A step of the build."""
+    """Write stack.json. This is a step of the image's build."""
     text = json.dumps(_observe()._asdict(), indent=1, sort_keys=True)
     with open(layout.STACK, "w") as file:
         file.write(text)

@@ -33,7 +33,10 @@ def _remove_at_exit(folder: str, owner: int) -> None:
 
 
 def _leave_the_cache() -> None:
-    """A cleaner that comes more often than a compile takes would never let one finish."""
+    """Compile in a temporary folder for the rest of the job.
+
+    A cleaner that comes more often than a compile takes would never let one finish in the cache.
+    """
     folder = tempfile.mkdtemp(prefix="torchkiln-job-")
     atexit.register(_remove_at_exit, folder, os.getpid())
     for name in list(VARIABLES)[:3]:  # Inductor's, Triton's and the extensions'
@@ -82,7 +85,7 @@ def _write(original: Any, content: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _forget_lost_files(module: str) -> bool:
-    """Returns whether there were any."""
+    """If files of Inductor's have gone, clear what it remembers of them, and return True."""
     inductor = codecache()
     ours = [path for path in list(_written) if path.startswith(inductor.cache_dir())]
     if all(map(os.path.exists, [module, *ours])):
@@ -98,7 +101,10 @@ def _forget_lost_files(module: str) -> bool:
 
 
 def _load_module(original: Any, cls: Any, key: str, path: str, *args: Any, **kwargs: Any) -> Any:
-    """Running a graph's module compiles all of its kernels. Afterwards its file is read again."""
+    """Load a graph's module, and write its source again if that is deleted meanwhile.
+
+    Running the module compiles all of its kernels, and afterwards torch reads its file again.
+    """
     last_path, source = getattr(_last_written, "file", ("", ""))
     if last_path != path:
         try:

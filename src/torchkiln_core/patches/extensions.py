@@ -66,7 +66,10 @@ def _release(original: Any, self: Any) -> None:
 
 
 def _trying_again(baton: Any) -> Any:
-    """After a wait torch only loads. If the builder dies, the wait must end in a build."""
+    """torch's lock, changed so that a process whose builder has died builds for itself.
+
+    After waiting for the lock, torch only loads the result, and would find none.
+    """
 
     class FileBaton(baton):  # type: ignore[misc]
         _tries_again = True

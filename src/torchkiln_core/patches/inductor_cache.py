@@ -40,7 +40,10 @@ def _load_graph(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _write_before_build(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """Up to torch 2.3 the library is built right after this, in place and under this lock."""
+    """Set a damaged library aside as its source is written.
+
+    Up to torch 2.3 the library is built right after this, in place and under this lock.
+    """
     key, path = original(*args, **kwargs)
     if path.endswith(".cpp"):
         with locked(os.path.join(codecache().get_lock_dir(), f"{key}.lock")):
@@ -62,7 +65,10 @@ def _build(original: Any, lock: str, builders: Any, *args: Any, **kwargs: Any) -
 
 
 def _build_probe(original: Any, self: Any, code: str) -> Any:
-    """A cut probe makes Inductor give up vector instructions, for good and in silence."""
+    """Set aside a probe of the CPU that was cut short.
+
+    Inductor would take it for a failure, and silently give up vector instructions for good.
+    """
     with contextlib.ExitStack() as locks:
         # Releases differ in which of the two names the probe's files.
         for flags in sorted({self._arch_flags, self.build_arch_flags()}):

@@ -37,7 +37,7 @@ def _computes_on_cpu(graph: Any, inputs: Any) -> bool:
 
 
 def _system(original: Any) -> Any:
-    """vLLM builds its key from this record too."""
+    """Add the ptxas in use to torch's record of the system, which vLLM's key uses too."""
     return {**original(), "ptxas": _assemblers()}
 
 

@@ -98,7 +98,10 @@ def _accepts(flags: str) -> bool:
 
 
 def _check_build(original: Any, self: Any, code: str) -> Any:
-    """The image's g++ builds each known probe if it knows the flags, and what it builds loads."""
+    """Answer a known probe by asking the image's g++ whether it knows the flags.
+
+    If it does, it can build the probe, and what it builds loads.
+    """
     from torch._inductor.cpp_builder import get_cpp_compiler
 
     flags = self.build_arch_flags()

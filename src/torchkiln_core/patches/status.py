@@ -60,7 +60,7 @@ def is_switched_off(patch: Patch) -> bool:
 
 
 def in_code(patch: Patch, folder: str | None) -> Status:
-    """Whatever the switches say. `folder` holds the patch's package."""
+    """The patch's status in this copy of its package, whatever the user has switched off."""
     if not (folder and (version := version_of(patch.package, folder))):
         return Status(UNTESTED, f"no release of {patch.package} was found")
     name = f"{patch.package} {version}"

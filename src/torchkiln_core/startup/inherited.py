@@ -13,6 +13,8 @@ def checksum(*parts: str) -> str:
 
 
 class Inherited:
+    """A set of facts in one variable. A fact is a few words, of which only a checksum is kept."""
+
     def __init__(self, env: MutableMapping[str, str]) -> None:
         self._env = env
         self._facts = set(env.get(STATE, "").split(".")) - {""}

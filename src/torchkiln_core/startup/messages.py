@@ -1,4 +1,4 @@
-"""Say what the repairs did: each line once a node."""
+"""Print what the repairs did. Of the ranks on a node, only one prints each line."""
 
 from __future__ import annotations
 

@@ -35,7 +35,10 @@ def _allowed_seconds() -> float:
 
 
 class Runner:
-    """The repairs work on a copy of the variables. One that hangs can then change nothing later."""
+    """Runs the repairs.
+
+    They work on a copy of the variables, so that one which hangs can't change the job's later on.
+    """
 
     def __init__(self) -> None:
         self.job = Job(dict(os.environ), act=mode() == "on")
@@ -91,7 +94,10 @@ this_runner = functools.cache(Runner)  # made at the first import, after the pro
 
 
 def _start_over_if_busy() -> None:
-    """In a child of a fork, the thread that was repairing is gone, and its locks stay taken."""
+    """After a fork in the middle of the repairs, let the child run them afresh.
+
+    The thread that was repairing is gone there, and its locks would stay taken.
+    """
     if this_runner.cache_info().currsize and this_runner().importing:
         for name in this_runner().importing:
             importlib.import_module("_frozen_importlib")._module_locks.pop(name, None)

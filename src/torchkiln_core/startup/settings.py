@@ -25,7 +25,11 @@ class Settings:
     changes: list[Change] = field(default_factory=list)
 
     def users(self, name: str) -> str | None:
-        """The user's own value. What a parent's repairs set is not: a rank decides for itself."""
+        """The variable's value if the user set it.
+
+        A value that a parent process's repairs supplied does not count: each rank decides for
+        itself.
+        """
         value = self.env.get(name)
         return None if value is None or self.inherited.knows("set", name, value) else value
 
@@ -42,7 +46,7 @@ class Settings:
     def settle(
         self, name: str, value: str, why: str, find_problem: Callable[[str], str | None]
     ) -> None:
-        """The usual rule: ours if unset, the user's if it works, and else ours with a message."""
+        """Supply `value` if the variable is unset, or with a message if the user's value fails."""
         theirs = self.users(name)
         if theirs is None:
             self.supply(name, value, why)

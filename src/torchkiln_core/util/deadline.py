@@ -57,7 +57,7 @@ class Deadline:
 
 
 def start(thread: threading.Thread) -> bool:
-    """False if the job is at its limit of processes, or Python is shutting down."""
+    """Start the thread. False if the job is at its limit of processes, or Python is exiting."""
     try:
         thread.start()
     except RuntimeError:
@@ -71,13 +71,13 @@ def applies() -> bool:
 
 
 def seconds_left() -> float:
-    """What a slow step in this thread may take."""
+    """How long a slow step in this thread may still take. Without a deadline, for ever."""
     return max(0.0, float(getattr(_current, "end", math.inf)) - time.monotonic())
 
 
 @contextlib.contextmanager
 def waiting_for(what: str) -> Iterator[None]:
-    """Name what the block may hang on, for the user to be told."""
+    """Name what the block may hang on. If it takes long, the user is told that name."""
     deadline = getattr(_current, "deadline", Deadline(0))
     outer, deadline.step = deadline.step[0], (what, time.monotonic())
     try:

@@ -64,7 +64,10 @@ def _interrupt(number: int, _frame: object) -> None:
 
 
 def _fill_closed_streams() -> None:
-    """Otherwise the next file that we open gets what is meant for stdout or stderr."""
+    """Open /dev/null in place of a closed stdin, stdout or stderr.
+
+    Otherwise the next file that we open would get its descriptor, and with it our output.
+    """
     with contextlib.suppress(OSError):
         while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
             os.set_inheritable(descriptor, True)

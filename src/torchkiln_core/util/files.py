@@ -15,7 +15,7 @@ from .errors import KilnError
 
 
 def real(path: Path) -> Path:
-    """With its links followed. Before Python 3.13, `Path.resolve` raises RuntimeError on a loop."""
+    """The path with its links followed. `Path.resolve` raises on a loop before Python 3.13."""
     return Path(os.path.realpath(path))
 
 
@@ -31,7 +31,10 @@ def _descriptor_behind(path: Path) -> int | None:
 
 
 def is_stream(path: Path) -> bool:
-    """Whether `path` is written into, and not replaced. Refuses what can be neither."""
+    """Whether `path` is a pipe or a device, which is written into and not replaced.
+
+    Raises KilnError for a disk or a socket.
+    """
     if _descriptor_behind(path) is not None:
         return True
     try:
@@ -91,7 +94,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def require_writable(folder: Path) -> None:
-    """Find out now, not after minutes of work."""
+    """Raise KilnError now, and not after minutes of work, if the folder can't be written."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -33,7 +33,7 @@ class Stopped(BaseException):
 
 
 def last_error(text: str) -> str:
-    """The last exception in a Python's output, or else its last line. Ours don't count."""
+    """The last exception in a Python's output, or else its last line that is not torchkiln's."""
     lines = [line for line in text.strip().splitlines() if not line.startswith("torchkiln: ")]
     return str((_EXCEPTION.findall(text) or lines or [""])[-1].strip()[:300])
 
@@ -110,9 +110,10 @@ def started(command: Command, *, grace: float = 0, **options: Any) -> Iterator[A
 
 
 def _output(child: Any) -> Iterator[tuple[Any, bytes]]:
-    """Each piece with its pipe, and an empty one now and then, until the process has ended.
+    """Yield each piece of output with its pipe, until the process has ended.
 
-    A process that it left behind may keep the pipes open, so their end is not waited for.
+    An empty piece comes now and then, so that the caller can check the time. The end of the pipes
+    is not waited for, since a process that this one left behind may keep them open.
     """
     with selectors.DefaultSelector() as selector:
         for pipe in filter(None, (child.stdout, child.stderr)):

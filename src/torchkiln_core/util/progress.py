@@ -18,7 +18,7 @@ QUIET_SECONDS = 15
 
 @contextmanager
 def threads(count: int) -> Iterator[ThreadPoolExecutor]:
-    """If the main thread leaves the block by an error or a signal, their processes are stopped."""
+    """A pool of threads. Their processes are stopped if the main thread fails or is interrupted."""
     with ThreadPoolExecutor(max(1, count)) as pool:
         try:
             yield pool

@@ -54,7 +54,10 @@ def _build_env(build: Build) -> dict[str, str]:
 
 
 def _toolchain(build: Build) -> str:
-    """uv's own cache would hand a wheel that was built for one torch to any other."""
+    """A hash of all that shapes a wheel which is built from source.
+
+    uv's own cache would hand a wheel that was built for one torch to any other.
+    """
     return _hash(build.lock.recipe, build.lock.stack, _build_env(build), _settings(build))
 
 

@@ -33,7 +33,7 @@ class Source:
 
 
 def _shapes_the_install(name: PurePosixPath) -> bool:
-    """An editable install points at the code, so other files can change without it."""
+    """Whether a change to this file means that an editable package must be built again."""
     return name.suffix in code.NATIVE or bool(_BUILD_FILES.fullmatch(name.name))
 
 
@@ -56,7 +56,7 @@ def _version_by_git(folder: Path) -> str:
 
 
 def _checkout(package: Package, servers: Servers) -> Path:
-    """On the host, where the user's keys and credential helpers are."""
+    """Clone a package's repository. That is done on the host, where the user's keys are."""
     url = expanded(package.git or "")
     key = hashlib.sha256(f"{url} {package.commit}".encode()).hexdigest()[:16]
     if not (folder := paths.download_cache() / "git" / key).exists():

@@ -1,4 +1,4 @@
-"""The fleet's table, and which nodes are slower than their like."""
+"""The table of all nodes, and which are slower than others with the same GPUs."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -30,7 +30,11 @@ def _times(certificate: Certificate, what: str) -> dict[str, float]:
 
 
 def slow_nodes(found: Mapping[str, Certificate]) -> dict[str, str]:
-    """Each workload against its median among nodes with the same GPUs; then the geometric mean."""
+    """A remark for each node that is slow.
+
+    Each workload's time is divided by its median among the nodes with the same GPUs. A node is slow
+    if the geometric mean of those ratios reaches a limit.
+    """
     remarks: dict[str, list[str]] = {}
     for what, limit in LIMITS.items():
         times = {node: _times(certificate, what) for node, certificate in found.items()}

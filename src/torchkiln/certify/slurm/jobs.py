@@ -30,7 +30,7 @@ class Plan:
 
 
 def command(plan: Plan, *nodes: Node, folder: Path | None = None) -> list[str]:
-    """For one task on each of these nodes."""
+    """The sbatch command for one task on each of these nodes."""
     node, count = nodes[0], len(nodes)
     folder = folder or plan.folder(node.name)
     defaults = {"--time": "60", "--cpus-per-task": min(*(n.cpus for n in nodes), MOST_CPUS)}

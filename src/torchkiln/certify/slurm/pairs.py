@@ -32,7 +32,10 @@ class Result:
 
 
 def choose(nodes: Sequence[Node]) -> list[Pair]:
-    """Neighbours that can share a job. Every node is in a pair, unless it has no like."""
+    """Pair up the nodes of each partition, those with GPUs apart from those without.
+
+    In a group of odd size, one node is in two pairs. A node that is alone in its group is in none.
+    """
 
     def kind(node: Node) -> tuple[str, bool]:
         return node.partition, node.has_gpus

@@ -181,7 +181,10 @@ def _choose(resolver: Resolver, ranked: Sequence[Known]) -> Choice:
 
 
 def despite_builds(resolver: Resolver, attempt: Callable[[], Choice]) -> Choice:
-    """If `resolver.unbuildable` is set afterwards, the image must resolve the packages again."""
+    """Repeat the attempt, each time without one more package that can't be built here.
+
+    If `resolver.unbuildable` is set afterwards, the packages must be resolved again in the image.
+    """
     while True:
         try:
             return attempt()
@@ -195,7 +198,7 @@ def choose(resolver: Resolver, ranked: Sequence[Known]) -> Choice:
 
 
 def on_variant(resolver: Resolver, known: Known, constraints: Sequence[str]) -> Choice:
-    """The user named the variant, so its pins win."""
+    """The choice for a variant that the user named. Its pins win over the project's."""
     stack = known.variant.stack
 
     def attempt() -> Choice:

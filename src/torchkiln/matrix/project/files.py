@@ -108,7 +108,7 @@ class Project:
 
     @property
     def members(self) -> list[Path]:
-        """Of a workspace whose root is no project itself."""
+        """The members of a workspace whose root is no project itself."""
         settings = {} if "project" in self.pyproject else table(self.uv_settings, "workspace")
         wanted, unwanted = (
             {path for pattern in settings.get(key, []) for path in self.root.glob(pattern)}
@@ -187,7 +187,7 @@ class Project:
 
     @cached_property
     def texts(self) -> list[str]:
-        """Of every file that can change what is installed, apart from local packages' own."""
+        """The text of each file that can change what is installed, except in local packages."""
         named = [*METADATA_FILES, "uv.toml", ".python-version", "apt.txt", "Aptfile"]
         paths = [*map(self._own, named), self.lock]
         paths += [self.workspace / "pyproject.toml"] * (self.workspace != self.root)

@@ -33,7 +33,10 @@ def _uvs_own_index() -> str:
 
 
 def is_usual(index: str) -> bool:
-    """PyPI, or this host's mirror of it. Each machine takes such packages from its own mirror."""
+    """Whether this is PyPI, or this host's mirror of it.
+
+    A lock names no index for such packages, so that each machine takes them from its own mirror.
+    """
     usual = (network.wheel_index() or "", _uvs_own_index())
     return without_logins(index).rstrip("/") in (without_logins(u).rstrip("/") for u in usual)
 
@@ -44,7 +47,7 @@ class Servers:
 
     @cached_property
     def indexes(self) -> list[str]:
-        """With their credentials."""
+        """The addresses of the project's indexes, with their logins."""
         settings, found = self._project.uv_settings, network.further_wheel_indexes()
         for index in settings.get("index", []):
             prefix = "UV_INDEX_" + re.sub(r"\W", "_", index.get("name", "")).upper()
@@ -55,7 +58,7 @@ class Servers:
         return found + [expanded(option[1]) for option in options if option]
 
     def public(self, url: str) -> str:
-        """Fit for a lock: no login, and a variable's name where its value was put in."""
+        """The address as a lock may hold it: with no login, and with `${NAME}` where that stood."""
         url = without_logins(url)
         for written in _URL.findall("\n".join(self._project.texts)):
             template = without_logins(written).partition("#")[0].rstrip("/")
@@ -64,7 +67,7 @@ class Servers:
         return url
 
     def private(self, url: str) -> str:
-        """With the login of the closest address on the same server that has one."""
+        """The address with a login, taken from the most similar address on the same server."""
         url = expanded(url)
         written = map(expanded, _URL.findall("\n".join(self._project.texts)))
         fitting = [

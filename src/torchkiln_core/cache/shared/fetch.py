@@ -66,7 +66,10 @@ class SharedCaches:
             tell(f"a shared cache can't be read ({why}), so this job compiles what it lacks")
 
     def fetch(self, key: str, *, whole: bool) -> None:
-        """With `whole`, all that was compiled with it. Nothing that goes wrong ends the job."""
+        """Unpack the files of this key. With `whole`, unpack all that was compiled with them.
+
+        A failure gets a message, and never ends the job.
+        """
         if self._has_failed or key in self._asked:
             return
         self._asked.add(key)

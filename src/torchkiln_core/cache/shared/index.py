@@ -37,7 +37,10 @@ def is_of_a_graph(name: str) -> bool:
 
 
 def graph_named_by(name: str) -> str | None:
-    """A graph's own file, or its card, which is there from the start of its compile."""
+    """The key of the graph that this file belongs to, or whose card it is.
+
+    A card is written as the compile starts, and so names a graph that has no files yet.
+    """
     found = re.fullmatch(rf"{_GRAPH}|graphs/(.+)\.json", name)
     return (found[1] or found[2]) if found else None
 
@@ -80,7 +83,7 @@ def offers_in(top: Path, cache: str = "*") -> Iterator[Path]:
 
 
 class Index:
-    """Of several folders. Those that any user can write are left out, and listed in `refused`."""
+    """The keys in several users' folders. One that any user can write is listed in `refused`."""
 
     def __init__(self, folders: Iterable[Path]) -> None:
         self.refused: list[Path] = []

@@ -22,7 +22,10 @@ REVEALS = (
 
 
 def make_readable(folder: Path) -> None:
-    """Whatever the umask. Who can get in is decided by the folder that the user named."""
+    """Make a folder that anyone can read, whatever the umask.
+
+    Who can get that far is decided by the folder that the user named.
+    """
     with contextlib.suppress(FileExistsError):
         folder.mkdir(parents=True)
         with contextlib.suppress(OSError):  # some file systems have no modes
@@ -38,10 +41,11 @@ def _starts(live: Path) -> list[int]:
 def by_job(
     written: Mapping[str, int], new: Sequence[str], starts: Sequence[int]
 ) -> Iterator[tuple[list[str], str | None]]:
-    """The new files in one batch for each job, so that a reader of one model gets no other.
+    """Split the new files into one batch for each job, so that a reader of one model gets no other.
 
-    `written` has every file's time. A batch without a graph, such as of late autotuning, comes
-    with the key to be found by: that of the last graph that was begun before it.
+    `written` has the time of every file, and `starts` the time at which each job began. A reader
+    finds a batch by its graphs. A batch that has none, such as one of late autotuning, comes with
+    the key of the last graph that was begun before it, and is found by that.
     """
     batches: dict[int, list[str]] = {}
     for name in sorted(new, key=written.__getitem__):
@@ -62,7 +66,10 @@ def prepare(top: Path) -> None:
 
 
 def _shared_already(names: Iterable[str], cache: str, tops: Iterable[Path]) -> set[str]:
-    """By name alone: two users' copies of one kernel differ in the paths that they record."""
+    """The names of the related files that the shared caches already hold.
+
+    Content is not compared: two users' copies of one kernel differ in the paths that they record.
+    """
     folders: list[Path] = []
     for top in tops:
         with contextlib.suppress(FileNotFoundError, PermissionError):

@@ -16,8 +16,10 @@ ID = "operators"
 # Without a GPU: these, which nearly every model uses, and a seeded sample of the others.
 EVERYDAY = ("add", "nn.functional.relu", "nn.functional.layer_norm", "softmax", "sum", "maximum")
 SAMPLE = 18
-LEAST_SHARE = 0.8  # of the operators tried. A few always raise
-LEAST_COUNT, _AMPLE = 600, 670  # the least, where this torch's op_db has that many
+# A few operators always raise. At least LEAST_COUNT must be compared if _AMPLE or more were tried,
+# and otherwise this share of those that were.
+LEAST_SHARE = 0.8
+LEAST_COUNT, _AMPLE = 600, 670
 # Another torch or GPU may have a few wrong operators that `exceptions` does not know. Those are
 # named in the certificate. More than this share points to a broken image.
 MOST_SHARE_WRONG_UPSTREAM = 0.01

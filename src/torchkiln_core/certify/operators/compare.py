@@ -123,7 +123,7 @@ def _without_seeding(op: Any) -> Any:
 
 
 def _has_drawn_numbers() -> bool:
-    """Since `_run` seeded the generators."""
+    """Whether random numbers were drawn since `_run` seeded the generators."""
 
     def states() -> list[Any]:
         on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []

@@ -25,7 +25,10 @@ def is_available() -> bool:
 
 
 def _builds_an_op(device: str, env: Mapping[str, str]) -> bool:
-    """That takes a minute, and shows something only of a DeepSpeed that jobs will use."""
+    """Whether to build FusedAdam, which takes a minute.
+
+    That is worth it only with a DeepSpeed that jobs will use, not with the one kept for certifying.
+    """
     return device == "cuda" and env.get("PYTHONPATH") != layout.DEEPSPEED
 
 

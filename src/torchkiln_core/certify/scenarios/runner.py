@@ -43,7 +43,7 @@ Start = Callable[[Scenario, bool], Union[Attempt, str]]
 
 
 def for_emulation(options: Options) -> Options:
-    """All checks would take a day there. These show that the toolchain works."""
+    """The options for an emulated CPU, on which all the checks would take a day."""
     if options.only or options.quick:
         return options
     say("the CPU is emulated, so only the toolchain, a CPU graph and five scenarios are checked")
@@ -61,7 +61,10 @@ def suite_part(options: Options) -> tuple[str, ...]:
 
 
 def choose(options: Options, broken: Sequence[str]) -> tuple[list[Scenario], list[Check]]:
-    """Those to run, and the skipped. `broken` are the required checks that have failed."""
+    """The scenarios to run, and a skipped check for each of the others that is reported.
+
+    `broken` are the required checks that have failed.
+    """
     if options.quick and not options.only:
         founding = (scenario for scenario in SCENARIOS.values() if scenario.founding)
         return [], [Check(scenario.id, "skipped", "not part of --quick") for scenario in founding]

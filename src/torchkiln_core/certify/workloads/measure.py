@@ -1,4 +1,8 @@
-"""A workload's two processes: `cold` compiles it; `warm` loads, proves, judges and times it."""
+"""The two processes of a workload.
+
+`cold` compiles it. `warm` loads it from the cache, shows that generated code runs, compares the
+results with eager's, and times it.
+"""
 
 from __future__ import annotations
 

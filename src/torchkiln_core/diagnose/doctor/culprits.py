@@ -27,7 +27,11 @@ def blame_variable(
     kinds: Mapping[str, str] | None = None,
     keep: Sequence[str] = (),
 ) -> Finding | None:
-    """`failure` says what fails now. `kinds` has the variables whose fault has its own id."""
+    """A finding that names the variables at fault, or None if none is.
+
+    `failure` says what fails now, and `works` tries it with some edits. `kinds` gives the finding's
+    id for the variables that have their own. Those in `keep` are never blamed.
+    """
 
     def edits_to(env: Mapping[str, str]) -> tuple[Edit, ...]:
         changed = (name for name, value in subject.env.items() if env.get(name) != value)

@@ -32,7 +32,7 @@ class Diagnosis(NamedTuple):
 
     @property
     def findings(self) -> list[Finding]:
-        """In the checks' order, in which their fixes must be applied; one for each kind."""
+        """One finding of each kind, in the order in which their fixes must be applied."""
         by_kind: dict[str, Finding] = {}
         for each in (finding for check in self.tried for finding in check.findings):
             by_kind[each.id] = merged(by_kind[each.id], each) if each.id in by_kind else each
@@ -67,7 +67,7 @@ def _stage(subject: Subject, stage: Stage) -> list[Tried]:
 
 
 def _import_and_tools(subject: Subject) -> list[Tried]:
-    """Side by side. If the import needed a fix, the tools are tried again with that."""
+    """Run both stages side by side. If the import needed a fix, try the tools again with it."""
     before, twin = dict(subject.env), copy.deepcopy(subject)
     with threads(1) as pool:
         ahead = pool.submit(_stage, twin, "tools")

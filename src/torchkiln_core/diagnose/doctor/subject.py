@@ -145,5 +145,5 @@ class Subject:
 
 
 def _here() -> str:
-    """Entries of PYTHONPATH may be relative to it."""
+    """The working folder if it can be entered, since PYTHONPATH may be relative to it."""
     return "." if os.access(".", os.X_OK) else "/"

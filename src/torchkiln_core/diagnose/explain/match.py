@@ -107,6 +107,7 @@ class _Piece:
         return _ends(spans, max(1, len(spans) * _MOST_BYTES // size)) if spans else []
 
     def has_company(self, sign: Sign, span: Span) -> bool:
+        """Whether the text around the line holds the sign's `near` pattern."""
         key = (sign.near, span)
         if sign.near and key not in self._company:
             around = self.line((max(0, span[0] - BEFORE), span[1] + AFTER))
@@ -153,7 +154,10 @@ def _matches(claim: _Claim, line: str, number: int) -> list[Match]:
 
 
 def _pasted(data: bytes) -> list[Match]:
-    """A message that counts only in a compile, pasted without the traceback that would tell."""
+    """Guess from a few lines that were pasted without their traceback.
+
+    Some messages count only near signs of a compile, which such a text can't show.
+    """
     lines = data.decode(errors="replace").rstrip().split("\n")
     if len(lines) > _PASTED_LINES or any(_holds(FRAME, line) for line in lines):
         return []

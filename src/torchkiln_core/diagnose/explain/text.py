@@ -22,7 +22,10 @@ _MARKS = {
 
 
 def wide_encoding(head: bytes) -> str | None:
-    """The messages are ASCII, so every other encoding that matters reads as UTF-8 does."""
+    """The encoding of a log in UTF-16 or UTF-32. None for any other.
+
+    The messages are ASCII, so every other encoding that matters can be read as UTF-8.
+    """
     for mark, encoding in _MARKS.items():
         if head.startswith(mark):
             return encoding
@@ -54,7 +57,10 @@ def _clean(piece: bytes) -> bytes:
 
 
 def pieces(stream: IO[bytes]) -> Iterator[bytes]:
-    """Each ends at a line's end. Pieces of an endless line overlap, so no message is cut in two."""
+    """The log in pieces that end with a line. Those of a very long line overlap instead.
+
+    So no message is cut in two.
+    """
     rest = b""
     for block in _blocks(stream):
         block = rest + block

@@ -85,7 +85,7 @@ def _of_input(name: str, old: str, new: str) -> Iterator[Difference]:
 
 
 def _statements(code: str) -> list[str]:
-    """Without what only frees a name, which changes with any later line."""
+    """The lines of a graph's code, without the `; x = None` that any later line can change."""
     return [line.partition(";")[0].strip() for line in code.splitlines() if line.startswith("    ")]
 
 
@@ -141,7 +141,10 @@ def differences(old: Card, new: Card) -> list[Difference]:
 
 
 def _distance(old: Card, new: Card) -> tuple[float, float]:
-    """One change, such as of the batch, shows in many parts: so kinds count, and not parts."""
+    """How far apart two cards are. Of two at the same distance, the newer is nearer.
+
+    One change, such as of the batch size, shows in many parts. So kinds of difference are counted.
+    """
     found = differences(old, new)
     kinds = sum(_WEIGHTS.get(kind, 1) for kind in {each.kind for each in found})
     if old.parts.get("gm") != new.parts.get("gm"):
@@ -151,6 +154,6 @@ def _distance(old: Card, new: Card) -> tuple[float, float]:
 
 
 def nearest(new: Card, known: Iterable[Card]) -> Card | None:
-    """Of the graphs that were there before it, in the same one of torch's two caches."""
+    """The most similar of the earlier cards, from the same one of torch's two graph caches."""
     earlier = (card for card in known if card.made < new.made and card.key[:1] == new.key[:1])
     return min(earlier, key=lambda card: _distance(card, new), default=None)

@@ -30,7 +30,7 @@ from . import (
 
 class Repair(NamedTuple):
     name: str
-    stage: str  # base: before any watched library; otherwise see startup.TRIGGERS
+    stage: str  # base: before any watched library; otherwise see hook.TRIGGERS
     run: Callable[[Job], None]
 
 

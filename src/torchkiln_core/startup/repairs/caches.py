@@ -53,7 +53,7 @@ def _folder_problem(job: Job, name: str, path: str) -> str | None:
 
 
 def _users_triton_folder(job: Job) -> str | None:
-    """Left alone, Triton's cache follows either of these."""
+    """Where Triton would put its cache, given the user's TORCHINDUCTOR_CACHE_DIR or TRITON_HOME."""
     for name, below in (("TORCHINDUCTOR_CACHE_DIR", "triton"), ("TRITON_HOME", ".triton/cache")):
         if parent := job.settings.users(name):
             folder = os.path.abspath(os.path.join(parent, below))
@@ -63,7 +63,10 @@ def _users_triton_folder(job: Job) -> str | None:
 
 
 def cap_of(job: Job) -> int | None:
-    """None if it can't be read. The default may be less than was meant, so nothing is pruned."""
+    """The cache's cap in bytes, or None if TORCHKILN_CACHE_SIZE can't be read.
+
+    Nothing is then pruned, since the default may be less than the user meant.
+    """
     try:
         return job.cache.cap()
     except ValueError as error:

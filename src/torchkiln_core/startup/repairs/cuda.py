@@ -1,4 +1,4 @@
-"""The driver's library, the toolkit, ptxas, and the architectures to build for."""
+"""The driver's library, the CUDA toolkit, and ptxas."""
 
 from __future__ import annotations
 
@@ -124,7 +124,7 @@ def choose_ptxas(job: Job) -> None:
 
 
 def check_gpus(job: Job) -> None:
-    """Asking for the GPUs is slow, so this waits until Triton is imported."""
+    """Warn if no ptxas here is right for a GPU. This is slow, so it waits for Triton's import."""
     stack, found = job.packages.stack, job.gpus.driver
     if not (found and job.gpus.are_visible and job.packages.are_the_images):
         return

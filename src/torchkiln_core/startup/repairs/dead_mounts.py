@@ -27,7 +27,10 @@ _FOR_DATA = re.compile(
 
 
 def _look_at(paths: Sequence[str]) -> threading.Thread:
-    """A name that no cache knows makes a network file system ask its server."""
+    """Look up a random name in each folder, in a thread.
+
+    No cache knows such a name, so a network file system must ask its server.
+    """
     names = [f"{path}/.torchkiln-{os.urandom(4).hex()}" for path in paths]
     thread = threading.Thread(target=lambda: list(map(os.path.exists, names)), daemon=True)
     deadline.start(thread)

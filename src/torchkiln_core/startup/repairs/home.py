@@ -48,7 +48,7 @@ def _home(job: Job) -> str:
 def why_it_will_not_last(
     path: str, mount: Mount, env: Mapping[str, str], *, in_docker: bool
 ) -> str | None:
-    """What `path` is in, if that ends with the container or the job. `mount` is the one over it."""
+    """What `path` is in, if that ends with the container or the job. It lies on `mount`."""
     if mount.kind in ("tmpfs", "ramfs"):
         return f"memory ({mount.kind})"
     if mount.point == "/" and (in_docker or "overlay" in mount.kind):
@@ -79,7 +79,10 @@ def _warn_unless_lasting(job: Job, name: str, stand_in: str) -> None:
 
 
 def _was_put_there(entry: os.DirEntry[str]) -> bool:
-    """What this user wrote into the image's own open folders, as pip and uv do, does not count."""
+    """Whether this entry of `/` shows that someone uses `/` as a home.
+
+    What this user wrote into the image's own open folders, as pip and uv do, does not count.
+    """
     if entry.path in layout.OPEN_FOLDERS and entry.is_dir() and not os.path.ismount(entry):
         inside = os.scandir(entry)
         return any(os.path.ismount(each) or each.stat().st_uid != os.geteuid() for each in inside)
@@ -148,7 +151,7 @@ def _xdg(job: Job, kind: str) -> str:
 
 
 def redirect_hugging_face(job: Job) -> None:
-    """HF_HOME stays, and with it the token and accelerate's configuration."""
+    """Move the caches that can't be written. HF_HOME stays, since the token is there."""
     home = job.env.get("HF_HOME") or f"{_xdg(job, 'cache')}/huggingface"
     hub = job.env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
     _redirect(job, "HF_HUB_CACHE", hub, depth=12, loud=True)

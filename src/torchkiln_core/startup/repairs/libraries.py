@@ -24,7 +24,10 @@ _LOAD_THE_STACK = "import torch, triton"
 
 
 def preload(job: Job, path: str) -> None:
-    """The loader read LD_LIBRARY_PATH long ago, but it prefers a library that is loaded already."""
+    """Load the library now, so that later requests for its name get this file.
+
+    Changing LD_LIBRARY_PATH would not do that, since the loader read it when the process started.
+    """
     if job.act:
         ctypes.CDLL(path)
 

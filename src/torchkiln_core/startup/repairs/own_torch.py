@@ -14,7 +14,10 @@ from ..job import Job
 
 
 def compare_cuda(job: Job) -> None:
-    """torch.compile needs no nvcc, so this is said once for each torch, and not in every job."""
+    """Warn if the user's torch is for another major release of CUDA than the image's nvcc.
+
+    torch.compile needs no nvcc, so this is said once for each torch, and not in every job.
+    """
     origin, ours = job.packages.origin_of("torch") or ".", job.packages.stack.cuda
     has_own_nvcc = job.env.get("CUDA_HOME", layout.CUDA_HOME) != layout.CUDA_HOME
     if origin == job.packages.stack.site or has_own_nvcc:

@@ -29,7 +29,7 @@ def make_absolute(job: Job) -> None:
 
 
 def _link_to(job: Job, name: str, target: str) -> str | None:
-    """Its name is the same in every job, since ninja records paths."""
+    """Make a link to `target`. Its name is the same in every job, since ninja records paths."""
     for root in ("/tmp", *place.default_roots(job.env)):  # the cache may be emptied
         link = f"{(private := place.private_folder(root))}/{checksum(target)}"
         if private and not (needs.path_problem(name, link) or folders.write_problem(private)):

@@ -46,7 +46,7 @@ class Shadow(NamedTuple):
 
 
 def objection(shadow: Shadow, floor: str | None, python: str) -> str | None:
-    """What the metadata alone shows."""
+    """Why the package can't work, as far as its metadata shows."""
     tags = shadow.python_tags
     if tags and not any(tag in (python, "abi3", "none") for tag in tags):
         return f"is built for {tags[0]}, and this Python is {python}"

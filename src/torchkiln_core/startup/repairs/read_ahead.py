@@ -29,7 +29,10 @@ def is_slow_to_read(env: Mapping[str, str], block_size: int) -> bool:
 
 
 def _threads(env: Mapping[str, str]) -> int:
-    """One CPU is left to the job. torchrun's ranks share a container, and one reads for all."""
+    """How many threads read ahead. One CPU is left to the job.
+
+    torchrun's ranks share a container and only one of them reads, so it counts the CPUs of all.
+    """
     is_under_torchrun = "LOCAL_WORLD_SIZE" in env
     cpus = resources.usable()[0] if is_under_torchrun else workers.share(env)[0]
     return min(cpus - 1, MOST_THREADS)
@@ -66,6 +69,6 @@ def for_torch(job: Job) -> None:
 
 
 def for_this_job(job: Job) -> None:
-    """After the snapshots, which bring the lists of earlier jobs."""
+    """Read what earlier jobs read. This runs after the snapshots, which bring their lists."""
     if job.cache.live and "read-ahead" not in job.skipped:
         _start(job, "job", reads.lists_in(Path(job.cache.live)))

@@ -47,7 +47,10 @@ def share(env: Mapping[str, str]) -> tuple[int, int, str]:
 
 
 def fewest_compile_workers(usable: int, ranks: int, memory: int) -> int:
-    """Ranks need the same kernels in the same order: with one worker each, all wait for one."""
+    """Two for each of several ranks, where there is room, and otherwise one.
+
+    Ranks need the same kernels in the same order. With one worker each, all wait for one kernel.
+    """
     return 2 if ranks > 1 and usable > 1 and memory >= 2 * GB else 1
 
 

@@ -20,7 +20,10 @@ from .folders import making
 
 
 def observe() -> None:
-    """In a process of its own, which has the examined loader's path, and may crash."""
+    """Print what is found of the driver and the GPUs.
+
+    This runs in a process of its own, since it needs the examined LD_LIBRARY_PATH and may crash.
+    """
     bad_libcuda, found = driver.bad_libcuda(os.environ), driver.find(os.environ, keep=False)
     print(python_probe.MARK + json.dumps({"bad_libcuda": bad_libcuda, "driver": found}), flush=True)
     usable = found and not driver.gpus_hidden(os.environ)
@@ -114,7 +117,10 @@ def gpus(subject: Subject) -> Reports:
 
 
 def _to_the_driver(subject: Subject, kind: str, evidence: str) -> Finding:
-    """A folder that has the driver under both of its names suits every Triton from 2.2."""
+    """A finding whose fix leads Triton to the driver's library.
+
+    A folder that has the library under both of its names suits every Triton from 2.2.
+    """
     triton = subject.release_of("triton") or (0, 0)
     if triton < (2, 2):
         off_path = kind == "ldconfig-unavailable" and os.access("/sbin/ldconfig", os.X_OK)

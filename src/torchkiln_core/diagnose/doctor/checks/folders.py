@@ -40,7 +40,7 @@ def _home(subject: Subject) -> str:
 
 
 def _temporary(subject: Subject) -> str | None:
-    """As Python's tempfile, short of its last resort, the working folder."""
+    """The folder that Python's tempfile would choose, but never the working folder."""
     named = [subject.given.get(name, "") for name in ("TMPDIR", "TEMP", "TMP")]
     usual = filter(os.path.isdir, [*named, "/tmp", "/var/tmp", "/usr/tmp"])
     return next((path for path in usual if not folders.write_problem(path)), None)
@@ -132,7 +132,7 @@ def _moved(subject: Subject, finding: Finding, variable: str) -> Finding:
 
 
 def _in_an_image(subject: Subject) -> Reports:
-    """The repairs pass over what can't be used, so only the best place counts."""
+    """The start-up repairs pass over folders that can't be used, so only the best is checked."""
     if not (spare := spare_folder(subject)):
         advice = f"{flag_to_add()}."
         yield Finding("cache-read-only", "no local folder can be written", advice=advice)

@@ -28,7 +28,7 @@ ENOUGH_SHM = 512 * MB
 
 
 def _is_open(path: str) -> bool:
-    """By a process of this node: a builder keeps its lock open."""
+    """Whether a process of this node has the file open, as a builder has its lock."""
     for descriptor in glob.glob("/proc/[0-9]*/fd/*"):
         with contextlib.suppress(OSError):
             if os.readlink(descriptor) == os.path.realpath(path):
@@ -37,7 +37,11 @@ def _is_open(path: str) -> bool:
 
 
 def _entries(folder: str) -> Iterator[str]:
-    """Only under names that torch and Triton give: a cache variable may name a shared folder."""
+    """The cached files in a folder.
+
+    A cache variable may name a folder with other things in it, so this looks only in subfolders
+    that are named as torch and Triton name theirs.
+    """
     for parent, _, names in os.walk(folder):
         key = os.path.basename(parent)
         if parent != folder and (len(key) == 2 or len(key) >= 32):

@@ -25,7 +25,7 @@ _UNUSABLE = "ptxas-missing-or-unusable"
 
 
 def _tools_named(subject: Subject, name: str) -> list[str]:
-    """Wherever this machine may have one, the environment's own first."""
+    """Every program of this name in the places where this machine may have one."""
     triton, torch = (glob.escape(subject.package(n) or "/-") for n in ("triton", "torch"))
     folders = [subject.facts["scripts"], *subject.env.get("PATH", "").split(":")]
     patterns = [
@@ -121,7 +121,7 @@ def assembler(subject: Subject) -> Reports:
 
 
 def _builds_extensions(subject: Subject) -> bool:
-    """These build CUDA code as they run."""
+    """Whether a package is installed that builds CUDA code as it runs."""
     return any(subject.package(name) for name in ("deepspeed", "flashinfer"))
 
 
