@@ -8,7 +8,7 @@ from collections.abc import Mapping
 # What each engine leaves in a container. Apptainer is first, since a sandbox that was made from a
 # Docker image may also hold /.dockerenv.
 _MARKS = {"/.singularity.d": "apptainer", "/run/.containerenv": "podman", "/.dockerenv": "docker"}
-_LOCAL_RANK = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+LOCAL_RANK = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 
 
 def engine() -> str | None:
@@ -18,4 +18,4 @@ def engine() -> str | None:
 
 def local_rank(env: Mapping[str, str]) -> str | None:
     """This process's number among the ranks on its node, or None if no launcher started it."""
-    return next((env[name] for name in _LOCAL_RANK if env.get(name)), None)
+    return next((env[name] for name in LOCAL_RANK if env.get(name)), None)
