@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torchkiln.matrix import Stack, Variant
 from torchkiln.matrix.model import folder_for
-from torchkiln.util import paths, platforms
+from torchkiln.util import paths
 from torchkiln_core.compat import releases
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.files import write_atomically
@@ -46,10 +46,10 @@ class Lock:
 
     @property
     def command(self) -> str:
-        """The one that writes it."""
+        """The command that writes this lock."""
         platform = self.variant.platform
-        is_usual = platform == platforms.AMD64 == platforms.host()
-        return f"torchkiln lock {self.variant.name}" + f" --platform {platform}" * (not is_usual)
+        flag = "" if platform.goes_without_saying else f" --platform {platform}"
+        return f"torchkiln lock {self.variant.name}{flag}"
 
     def write(self, body: str) -> None:
         header = f"# Written by `{self.command}`; do not edit.\n"
@@ -161,7 +161,7 @@ def our_own(name: str, variant: Variant) -> Iterator[str]:
 
 
 def our_own_like(lock: Lock) -> str | None:
-    """The pins of one of those that was solved from the same inputs."""
+    """The pins of a lock in torchkiln's own recipes that was solved from the same inputs."""
     alike = (t for t in our_own(lock.name, lock.variant) if f"# inputs: {lock.inputs}\n" in t)
     return next(map(_without_header, alike), None)
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable
 
+from ..host.launcher import local_rank
 from ..image import reads
 from ..util import deadline
 from ..util.errors import KilnError
@@ -21,7 +22,8 @@ from .listener import Report
 from .shared import offer
 from .warm_start import WarmStart
 
-WORTH_A_WORD = 10  # seconds that a job with a warm cache spends on compiling
+# A job that had a cache, and still compiled for this many seconds, is told of `torchkiln why`.
+WORTH_A_WORD = 10
 SECONDS_AT_EXIT = 120
 
 
@@ -35,6 +37,7 @@ class Keeper:
     _is_active: bool = False
     _reports: int = 0
     _said: set[str] = field(default_factory=set)
+    _earlier_work: set[str] | None = None  # files that other jobs saved, which we must not share
     _saving: threading.Lock = field(default_factory=threading.Lock)
 
     def _say_once(self, kind: str, text: str) -> None:
@@ -43,7 +46,11 @@ class Keeper:
             tell(text)
 
     def start(self, *, at_once: bool) -> None:
-        """Otherwise it starts with the first graph: most child processes compile none."""
+        """Listen for compiles, and save whenever they pause and when the process exits.
+
+        The thread that saves starts now with `at_once`, and otherwise with the first graph, since
+        most child processes compile none.
+        """
         listener.listen(self._hear)
         atexit.register(self._at_exit)
         os.register_at_fork(after_in_child=self._in_a_fork)
@@ -100,14 +107,15 @@ class Keeper:
                 reads.record(live)
                 if store:
                     record.write(str(store.parents[1]))
-        is_first_rank = os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0"
+        is_first_rank = local_rank(os.environ) in (None, "0")
         if self.was_warm and record.lost_seconds > WORTH_A_WORD and is_first_rank:
             cost = f"this job has spent {record.lost_seconds:.0f} s on graphs that no cache had"
             self._say_once("why", f"{cost}; `torchkiln why` says what differs")
 
     def _share(self, top: Path) -> None:
-        restored = self.warm_start.saved_before(self.started)
-        if offer.offer(self.warm_start.live, top, self.started, restored):
+        if self._earlier_work is None:
+            self._earlier_work = self.warm_start.saved_before(self.started)
+        if offer.offer(self.warm_start.live, top, self.started, self._earlier_work):
             self._say_once(
                 "shared", f"shared this job's compiled code: {offer.REVEALS.format(top)}"
             )

@@ -54,7 +54,10 @@ def small_job(traceback: str) -> list[str] | None:
 
 
 def suspects(env: Mapping[str, str], users: Collection[str]) -> list[str]:
-    """Not a plain number of threads, which nearly every launcher sets."""
+    """The user's variables that could be to blame.
+
+    A plain number of threads and a UTF-8 locale are left out, since nearly every job has those.
+    """
     named = (name for name in users if name in env and _READ_BY_THE_STACK.fullmatch(name))
     usual = re.compile(r"\w+_NUM_THREADS=[1-9]\d*|(LANG|LC_\w+)=.*UTF-?8", re.IGNORECASE)
     return [name for name in named if not usual.fullmatch(f"{name}={env[name]}")]
@@ -63,7 +66,9 @@ def suspects(env: Mapping[str, str], users: Collection[str]) -> list[str]:
 def _works(job: list[str], env: Mapping[str, str]) -> bool:
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
         caches = {name: f"{folder}/{part}" for name, part in VARIABLES.items()}
-        skip = f"{env.get('TORCHKILN_SKIP', '')},explain,snapshots"
+        # The trial must really compile, and must leave no record that `torchkiln why` would
+        # take for the user's own job.
+        skip = f"{env.get('TORCHKILN_SKIP', '')},explain,snapshots,shared-cache,saving"
         env = {**env, **caches, "TORCHKILN_SKIP": skip}
         # In our own session, so that it ends with us if we run out of time.
         return process.run([sys.executable, *job], env, start_new_session=False).ok

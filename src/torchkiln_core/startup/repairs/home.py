@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Mapping
 
 from ...cache import place
-from ...host import folders
+from ...host import folders, launcher
 from ...host.mounts import Mount
 from ...image import layout
 from ..inherited import checksum
@@ -48,7 +48,7 @@ def _home(job: Job) -> str:
 def why_it_will_not_last(
     path: str, mount: Mount, env: Mapping[str, str], *, in_docker: bool
 ) -> str | None:
-    """What `path` is in, if that ends with the container or the job. `mount` is the one over it."""
+    """What `path` is in, if that ends with the container or the job. It lies on `mount`."""
     if mount.kind in ("tmpfs", "ramfs"):
         return f"memory ({mount.kind})"
     if mount.point == "/" and (in_docker or "overlay" in mount.kind):
@@ -65,12 +65,12 @@ def why_it_will_not_last(
 
 
 def _warn_unless_lasting(job: Job, name: str, stand_in: str) -> None:
-    apptainer = os.path.isdir("/.singularity.d")  # a sandbox may also hold /.dockerenv
-    marked = any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
+    engine = launcher.engine()
+    in_docker = engine in ("docker", "podman")
     mount = folders.mount_of(os.path.realpath(stand_in))
-    if why := why_it_will_not_last(stand_in, mount, job.env, in_docker=marked and not apptainer):
+    if why := why_it_will_not_last(stand_in, mount, job.env, in_docker=in_docker):
         flags = f"-v DIR:/kept -e {name}=/kept"
-        if apptainer:
+        if engine == "apptainer":
             flags = "--home DIR" if name == "HOME" else f"--bind DIR --env {name}=DIR"
         job.warn(
             f"files saved under {name} will be lost: {stand_in} is in {why}. "
@@ -79,7 +79,10 @@ def _warn_unless_lasting(job: Job, name: str, stand_in: str) -> None:
 
 
 def _was_put_there(entry: os.DirEntry[str]) -> bool:
-    """What this user wrote into the image's own open folders, as pip and uv do, does not count."""
+    """Whether this entry of `/` shows that someone uses `/` as a home.
+
+    What this user wrote into the image's own open folders, as pip and uv do, does not count.
+    """
     if entry.path in layout.OPEN_FOLDERS and entry.is_dir() and not os.path.ismount(entry):
         inside = os.scandir(entry)
         return any(os.path.ismount(each) or each.stat().st_uid != os.geteuid() for each in inside)
@@ -148,7 +151,7 @@ def _xdg(job: Job, kind: str) -> str:
 
 
 def redirect_hugging_face(job: Job) -> None:
-    """HF_HOME stays, and with it the token and accelerate's configuration."""
+    """Move the caches that can't be written. HF_HOME stays, since the token is there."""
     home = job.env.get("HF_HOME") or f"{_xdg(job, 'cache')}/huggingface"
     hub = job.env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
     _redirect(job, "HF_HUB_CACHE", hub, depth=12, loud=True)

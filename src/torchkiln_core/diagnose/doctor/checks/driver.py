@@ -7,7 +7,7 @@ import os
 import shlex
 
 from ....compat import releases
-from ....host import driver, probes
+from ....host import driver, launcher, probes
 from ....util.process import last_error
 from ....util.relaunch import python_calling
 from ....util.versions import dotted
@@ -20,7 +20,10 @@ from .folders import making
 
 
 def observe() -> None:
-    """In a process of its own, which has the examined loader's path, and may crash."""
+    """Print what is found of the driver and the GPUs.
+
+    This runs in a process of its own, since it needs the examined LD_LIBRARY_PATH and may crash.
+    """
     bad_libcuda, found = driver.bad_libcuda(os.environ), driver.find(os.environ, keep=False)
     print(python_probe.MARK + json.dumps({"bad_libcuda": bad_libcuda, "driver": found}), flush=True)
     usable = found and not driver.gpus_hidden(os.environ)
@@ -70,12 +73,11 @@ def _flag_for_gpus(subject: Subject) -> tuple[tuple[Edit, ...], str]:
     if driver.gpus_hidden(subject.env):
         return (Edit("unset", "CUDA_VISIBLE_DEVICES"),), ""
     flags = {
-        "/.singularity.d": "Add `--nv` to apptainer.",
-        "/run/.containerenv": "Add `--device nvidia.com/gpu=all` to podman.",
-        "/.dockerenv": "Add `--gpus all` to docker.",
+        "apptainer": "Add `--nv` to apptainer.",
+        "podman": "Add `--device nvidia.com/gpu=all` to podman.",
+        "docker": "Add `--gpus all` to docker.",
     }
-    inside = next((flag for mark, flag in flags.items() if os.path.exists(mark)), "")
-    return (), "" if subject.driver else inside
+    return (), "" if subject.driver else flags.get(launcher.engine() or "", "")
 
 
 @doctor_check("gpu", "import")
@@ -115,7 +117,10 @@ def gpus(subject: Subject) -> Reports:
 
 
 def _to_the_driver(subject: Subject, kind: str, evidence: str) -> Finding:
-    """A folder that has the driver under both of its names suits every Triton from 2.2."""
+    """A finding whose fix leads Triton to the driver's library.
+
+    A folder that has the library under both of its names suits every Triton from 2.2.
+    """
     triton = subject.release_of("triton") or (0, 0)
     if triton < (2, 2):
         off_path = kind == "ldconfig-unavailable" and os.access("/sbin/ldconfig", os.X_OK)
