@@ -7,7 +7,8 @@ holds the page against the source.
 from torchkiln.build import host_tools
 from torchkiln.util import network
 from torchkiln_core.cache import location, place, pruning
-from torchkiln_core.startup import messages, runner
+from torchkiln_core.host import launcher
+from torchkiln_core.startup import runner
 from torchkiln_core.startup.repairs.known_bugs import AVOIDANCES
 from torchkiln_core.util.versions import dotted
 
@@ -43,8 +44,9 @@ OURS_ON_THE_HOST = {
     "mounted at `/cache`.",
     "TORCHKILN_SHARED_CACHE TORCHKILN_SHARE_TO": "`run` mounts these folders, and passes the "
     "variables on to the job.",
-    "TORCHKILN_CACHE_SIZE TORCHKILN_SNAPSHOTS": "`cache` passes both on to the image, and `why` "
-    "the second. `run` does so only with `--env`, or under Apptainer.",
+    "TORCHKILN TORCHKILN_SKIP TORCHKILN_DEADLINE TORCHKILN_CACHE_SIZE TORCHKILN_SNAPSHOTS": (
+        "`run`, `bake`, `cache` and `why` pass these on to the image."
+    ),
     "TORCHKILN_DEBUG": "As in an image.",
     "TORCHKILN_DEBIAN_MIRROR": "The address of a mirror of Debian, for builds. Default: the one "
     "that the host's apt uses, if the host is Debian.",
@@ -127,7 +129,7 @@ READ_IN_AN_IMAGE = {
     "if `/cache` can't be used.",
     "LOCAL_WORLD_SIZE OMPI_COMM_WORLD_LOCAL_SIZE MPI_LOCALNRANKS SLURM_STEP_TASKS_PER_NODE": "How "
     "many ranks share the node's CPUs and memory.",
-    " ".join((*messages.LOCAL_RANK, "SLURM_STEP_ID")): "Which rank this is, and of which launch, "
+    " ".join((*launcher.LOCAL_RANK, "SLURM_STEP_ID")): "Which rank this is, and of which launch, "
     "so that each message is printed once on a node.",
     "SLURM_JOB_ID PBS_JOBID LSB_JOBID JOB_ID": "That this is a batch job, whose scratch folders "
     "will not last.",
@@ -191,8 +193,8 @@ def page() -> str:
         "## torchkiln's own, in an image",
         paragraph(
             """Set these before Python starts. Apptainer passes your shell's variables into the
-            container. Docker and Podman do not, so use their `-e`, or
-            `torchkiln run --env NAME`."""
+            container, and `torchkiln run` passes these on under any engine. With plain
+            Docker or Podman, use `-e`."""
         ),
         _table(OURS_IN_AN_IMAGE),
         "## torchkiln's own, on the host",

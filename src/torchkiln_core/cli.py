@@ -164,7 +164,10 @@ def _add_cache_actions(parser: argparse.ArgumentParser) -> None:
     info = action("info", "show where the cache is, and how large")
     info("--json", dest="argument", action="store_true", help="print JSON")
     action("verify", "list damaged files")
-    size = "how much to keep, such as 2G; 0 empties it (default: TORCHKILN_CACHE_SIZE)"
+    size = (
+        "how much to keep, such as 2G; 0 empties the cache, and deletes your snapshots too "
+        "(default: TORCHKILN_CACHE_SIZE)"
+    )
     prune = action("prune", "remove damaged files, and the least recently used")
     prune("--size", dest="argument", metavar="SIZE", help=size)
     store = "the folder of snapshots (default: TORCHKILN_CACHE)"

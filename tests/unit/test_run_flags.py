@@ -44,6 +44,14 @@ def test_a_variable_given_by_name_stays_off_the_command_line(monkeypatch):
         assert "secret" not in " ".join(line(engine, env=["HF_TOKEN"]))
 
 
+def test_the_images_switches_are_passed_on_and_the_hosts_own_are_not(monkeypatch):
+    for name in ("TORCHKILN", "TORCHKILN_SKIP", "TORCHKILN_CACHE", "TORCHKILN_ENGINE"):
+        monkeypatch.setenv(name, "off")
+    words = line(Oci("docker", "/nonexistent", "1"))
+    ours = [word for word in words if word.startswith("--env=TORCHKILN")]
+    assert ours == ["--env=TORCHKILN", "--env=TORCHKILN_SKIP"]
+
+
 def test_binds(tmp_path):
     (odd := tmp_path / "a:b").mkdir()
     assert run.parse_bind(str(odd)) == Bind(odd, str(odd), writable=True)

@@ -214,8 +214,7 @@ def cache(
             offer.prepare(folder)
         words, binds = ["cache", args.action, str(folder)], [str(folder)] * folder.is_dir()
     target = target or any_built(engine, matrix_of(context))
-    variables = ["TORCHKILN_CACHE_SIZE", "TORCHKILN_SNAPSHOTS"]
-    run(context, target, ["torchkiln", *words], False, cache, binds, variables, engine=engine)
+    run(context, target, ["torchkiln", *words], False, cache, binds, [], engine=engine)
 
 
 def why(
@@ -228,7 +227,7 @@ def why(
     """Say what the last job of `run` compiled afresh, and why."""
     target = target or any_built(engine, matrix_of(context))
     words = ["torchkiln", "why", *["--json"] * as_json]
-    run(context, target, words, False, cache, [], ["TORCHKILN_SNAPSHOTS"], engine=engine)
+    run(context, target, words, False, cache, [], [], engine=engine)
 
 
 def bake(
