@@ -71,6 +71,7 @@ jobs:
           path: dist/certificates
       - run: scripts/bootstrap report -- dist/certificates/*/ --format markdown >> "$GITHUB_STEP_SUMMARY"
         continue-on-error: true # there is none if every build failed
+      - run: scripts/bootstrap docs
       - run: scripts/propose-updates "$RESULT" "$RUN"
         env:
           GH_TOKEN: ${{ github.token }}
