@@ -216,7 +216,8 @@ FULL_PARTS = {
     "patches": "the patches on every variant",
     "publishing": "a release from its nox session, other registries, and Debian's dropped packages",
     "arm64": "building and certifying cu130 for arm64, natively or under QEMU",
-    "runtimes": "Kubernetes, Enroot, rootless engines, and older Apptainers",
+    "runtimes": "Kubernetes, Enroot, and older Apptainers",
+    "rootless": "building, running and certifying with rootless Podman and Docker",
     "gpu": "each variant's kernels on this machine's GPU",
     **{name: f"a whole certification of {name}" for name in VARIANTS if name != "cu130"},
 }

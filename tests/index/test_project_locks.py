@@ -58,6 +58,9 @@ def test_extras_groups_and_local_packages(lock):
         optional-dependencies = {fast = ["einops"], unused = ["six"]}
         [dependency-groups]
         plots = ["cycler"]
+        always = ["mdurl"]
+        [tool.uv]
+        default-groups = ["always"]
         [tool.uv.sources]
         helper = {path = "../helper", editable = true}
     """
@@ -66,7 +69,7 @@ def test_extras_groups_and_local_packages(lock):
         "helper/pyproject.toml": pyproject("helper", "toolz"),
     }
     _, packages, _ = lock(files, "--extra=fast", "--group=plots", folder="app")
-    assert {"einops", "cycler", "toolz"} <= packages.keys()
+    assert {"einops", "cycler", "mdurl", "toolz"} <= packages.keys()
     assert "six" not in packages
     assert [packages[name]["path"] for name in ("app", "helper")] == [".", "../helper"]
     # The lock remembers the flags.

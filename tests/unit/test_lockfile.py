@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from torchkiln.build import lock as locking
 from torchkiln.build.lockfile import locks_of
 from torchkiln.matrix import load_matrix
 from torchkiln.util import paths
@@ -51,3 +52,14 @@ def test_a_missing_lock_and_a_later_format_are_named(tmp_path):
     for action in (lock.read, lock.previous):
         with pytest.raises(KilnError, match="Upgrade torchkiln"):
             action()
+
+
+def test_an_upgrade_on_a_host_that_is_not_debian_keeps_debians_nvcc(monkeypatch, capfd):
+    monkeypatch.setattr(locking.network, "debian_sources", lambda suite: [])
+    monkeypatch.setattr(locking, "_solve", lambda lock, keep, wheels: "new")
+    monkeypatch.setattr(locking, "_solve_system", lambda lock, **_: "new")
+    solved = locking.solve(VARIANTS["cu118"], upgrade=True, systems={})
+    assert set(locks_of(VARIANTS["cu118"])) - set(solved) == {
+        lock for lock in locks_of(VARIANTS["cu118"]) if lock.name == "debian"
+    }
+    assert "debian.lock is left as it is" in capfd.readouterr().err

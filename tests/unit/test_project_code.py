@@ -28,6 +28,12 @@ def test_code_goes_in_and_data_stays_out(tmp_path):
     }
 
 
+def test_a_pem_file_goes_in_unless_it_holds_a_private_key(tmp_path):
+    files = {"ca.pem": "-----BEGIN CERTIFICATE-----", "me.pem": "-----BEGIN EC PRIVATE KEY-----"}
+    write_files(tmp_path, files | {".dockerignore": "!me.pem"})
+    assert select(tmp_path).files == [".dockerignore", "ca.pem"]
+
+
 @given(st.lists(st.tuples(st.sampled_from(["", "!"]), PATTERNS).map("".join), max_size=4))
 def test_no_dockerignore_lets_a_secret_or_a_venv_in(tmp_path_factory, lines):
     files = dict.fromkeys([*PRIVATE, "env/lib/a.py"], "") | {".dockerignore": "\n".join(lines)}

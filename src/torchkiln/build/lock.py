@@ -7,7 +7,7 @@ from torchkiln.build import conda, debian, system
 from torchkiln.build.lockfile import HEADERS, OPTIONAL, SYSTEM, Lock, locks_of, our_own_like
 from torchkiln.engines import find_oci
 from torchkiln.matrix import Variant, stack_lock
-from torchkiln.util import platforms, uv
+from torchkiln.util import network, platforms, uv
 from torchkiln_core.util.errors import KilnError, say
 
 _CUDA_RUNTIME = re.compile(r"^nvidia-cuda-runtime(?:-cu\d+)?==(\d+\.\d+)", re.MULTILINE)
@@ -84,9 +84,12 @@ def solve(variant: Variant, *, upgrade: bool, systems: dict[str, str]) -> dict[L
     if not upgrade and all(each.is_current() for each in required):
         locks = required  # a recipe that is current stays exactly as it is
     solved: dict[str, str] = {}
+    suite = variant.stack.debian
     for each in locks:
         if not upgrade and each.is_current() and each.previous():
             solved[each.name] = each.previous()
+        elif each.name == "debian" and each.is_current() and not network.debian_sources(suite):
+            say(f"{each.path} is left as it is, since this host names no Debian mirror")
         elif each.name != SYSTEM:
             keep = "" if upgrade else _to_keep(each)
             solved[each.name] = _solve(each, keep, solved.get("wheels", ""))

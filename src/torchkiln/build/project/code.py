@@ -100,6 +100,12 @@ def _ignored_by_git(root: Path) -> set[str]:
     return {name.rstrip("/") for name in listing.split("\0")}
 
 
+def _holds_private_key(entry: os.DirEntry[str]) -> bool:
+    """A .pem file may as well be a bundle of CA certificates, which the code needs."""
+    is_pem = entry.name.lower().endswith(".pem") and entry.is_file(follow_symlinks=False)
+    return is_pem and b"PRIVATE KEY-----" in Path(entry).read_bytes()
+
+
 def select(root: Path) -> Selection:
     """A `!` line of .dockerignore keeps data, or what git ignores, but never a secret or a venv."""
     listed = root / ".dockerignore"
@@ -112,7 +118,7 @@ def select(root: Path) -> Selection:
             name = os.path.relpath(entry, root)
             verdict = ignore.keeps(name)
             ignored = verdict is False or (verdict is None and (is_ignored or name in by_git))
-            if _PRIVATE.match_file(name):
+            if _PRIVATE.match_file(name) or (not ignored and _holds_private_key(entry)):
                 continue
             if entry.is_dir(follow_symlinks=False):
                 is_foreign = any(os.path.exists(f"{entry.path}/{m}") for m in _FOLDERS_OF_OTHERS)
