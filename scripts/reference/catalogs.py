@@ -61,6 +61,14 @@ def patches(matrix: Matrix) -> str:
     )
 
 
+def _miscompiles_of(variant: str, statuses: dict[str, str]) -> list[str]:
+    parts = [f"### {variant}"]
+    for status, label in (("present", "Present"), ("avoided", "Avoided"), ("not-run", "Not run")):
+        if names := [name for name, found in statuses.items() if found == status]:
+            parts.append(paragraph(f"{label}: {code(*names)}."))
+    return parts
+
+
 def miscompiles(matrix: Matrix) -> str:
     certificates = stored.beside(matrix)
     statuses = {name: each.miscompile_statuses for name, each in certificates.items()}
@@ -88,6 +96,8 @@ def miscompiles(matrix: Matrix) -> str:
             release of torch."""
         ),
         table(("id", "what goes wrong", "device", "present in", "avoided in"), rows),
+        "## By variant",
+        *(part for name, found in statuses.items() for part in _miscompiles_of(name, found)),
     )
 
 

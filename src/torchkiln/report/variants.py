@@ -6,7 +6,10 @@ from torchkiln_core.certify.certificate import Certificate
 from torchkiln_core.compat import ptxas, releases
 from torchkiln_core.util.versions import release
 
-HEADER = ("variant", "torch", "Triton", "CUDA", "Python", "GPUs", "driver", "size", "level")
+HEADER = (
+    *("variant", "torch", "Triton", "CUDA", "Python", "GPUs", "driver", "size"),
+    *("certificate", "ran on a GPU", "known miscompiles"),
+)
 
 
 def _driver(variant: Variant) -> str:
@@ -34,6 +37,21 @@ def _size_and_level(matrix: Matrix, name: str, certificate: Certificate | None) 
     return f"{size / 1e9:.1f} GB" if size else "", link
 
 
+def _ran_on_a_gpu(matrix: Matrix, name: str, certificate: Certificate | None) -> str:
+    if certificate and certificate.level == "gpu":
+        return "the whole suite" if certificate.scope == "full" else "part of the suite"
+    has_kernels = matrix.certificate_path(name).with_name("kernels.json").exists()
+    return "only some kernels" if has_kernels else "nothing"
+
+
+def _miscompiles(name: str, certificate: Certificate | None) -> str:
+    if certificate is None:
+        return ""
+    count = list(certificate.miscompile_statuses.values()).count("present")
+    where = "" if certificate.level == "gpu" else " on the CPU"
+    return f"[{count}{where}](docs/reference/miscompiles.md#{name})"
+
+
 def markdown(matrix: Matrix) -> str:
     found = stored.beside(matrix)
     rows: list[tuple[str, ...]] = [HEADER, ("---",) * len(HEADER)]
@@ -41,6 +59,11 @@ def markdown(matrix: Matrix) -> str:
         stack = variant.stack
         versions = stack.torch, stack.triton, stack.cuda, stack.python
         gpus = "sm_" + ", ".join(map(str, stack.gpus))
-        more = _size_and_level(matrix, name, found.get(name))
-        rows.append((f"`{name}`", *versions, gpus, _driver(variant), *more))
+        certificate = found.get(name)
+        shown = (
+            *_size_and_level(matrix, name, certificate),
+            _ran_on_a_gpu(matrix, name, certificate),
+            _miscompiles(name, certificate),
+        )
+        rows.append((f"`{name}`", *versions, gpus, _driver(variant), *shown))
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
