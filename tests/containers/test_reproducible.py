@@ -43,3 +43,13 @@ def test_two_uncached_builds_have_one_content_digest(name, oci):
     assert sorted(set(first["files"].items()) ^ set(second["files"].items())) == []
     assert first == second
     assert first_layers[:-1] == second_layers[:-1]
+
+
+@pytest.mark.full(part="releases")
+def test_another_torch_with_the_same_cuda_wheels_shares_their_layer(oci, image):
+    """torch 2.12.0 has cu130's CUDA toolkit, and a newer cuBLAS."""
+    done = torchkiln("build", "--torch=2.12.0", "--tag", tag := "torchkiln-test:other-torch")
+    assert done.returncode == 0, done.stderr
+    ours, other = (oci.require(name)["RootFS"]["Layers"] for name in (image, tag))
+    subprocess.run([oci.program, "rmi", tag], check=True)
+    assert (ours[0] == other[0], ours[1] == other[1]) == (True, False)
