@@ -131,7 +131,7 @@ def real_torch(short_folder):
     stack = VARIANT.stack
     claims = {"name": VARIANT.name, "cuda": stack.cuda, "architectures": stack.architectures}
     (real.root / "opt/torchkiln/variant.json").write_text(json.dumps(claims))
-    keys = real.run(paths.IMAGES / "scripts/record-keys.py", hook=False).stdout
+    keys = real.run(paths.IMAGES / "scripts/stack/record-keys.py", hook=False).stdout
     (real.root / "opt/torchkiln/keys.json").write_text(keys)
     # The stack is recorded by the Python that holds it, as in an image.
     record = "import relocation; from torchkiln_core.image import stack; stack.record()"
