@@ -49,7 +49,7 @@ def test_each_patch_earns_its_place(oci, built, variant):
 KEY = "python -c 'from torch._inductor.codecache import torch_key; print(torch_key().hex())'"
 HUB = "/opt/python/lib/python3.12/site-packages/torch/hub.py"
 SAME_SIZE_EDIT = f"sed -i 's/ the / teh /' {HUB}"
-# What images/scripts/install-extras.sh does after it has installed the user's requirements.
+# What a build does after it has installed the requirements of `--with`.
 AS_BUILD_WITH = (
     f"python /opt/torchkiln/precompile.py $(dirname {HUB})",
     "python -c 'from torchkiln_core.image import stack; stack.record()'",

@@ -57,6 +57,9 @@ def user(request, big_files):
     """One who has built cu130 with a rootless engine."""
     skip_unless_installed(engine := request.param)
     files = {"ids": "nobody:200000:65536\n", ".config/containers/policy.json": POLICY}
+    # conda-forge's Podman would otherwise keep its networks in its own prefix.
+    networks = f'[network]\nnetwork_config_dir = "{big_files / engine}/networks"\n'
+    files[".config/containers/containers.conf"] = networks
     files["work/train.py"] = (ROOT / "tests/containers/scripts/cached_graph.py").read_text()
     user = User(write_files(big_files / engine, files), engine)
     (user.home / "run").mkdir(0o700)
