@@ -47,7 +47,7 @@ OURS_ON_THE_HOST = {
     "TORCHKILN TORCHKILN_SKIP TORCHKILN_DEADLINE TORCHKILN_CACHE_SIZE TORCHKILN_SNAPSHOTS": (
         "`run`, `bake`, `cache` and `why` pass these on to the image."
     ),
-    "TORCHKILN_DEBUG": "As in an image.",
+    "TORCHKILN_DEBUG": "As in an image. `run` passes it on too.",
     "TORCHKILN_DEBIAN_MIRROR": "The address of a mirror of Debian, for builds. Default: the one "
     "that the host's apt uses, if the host is Debian.",
     "TORCHKILN_DEBIAN_SECURITY_MIRROR": "The same for Debian's security updates. Default: the "

@@ -4,6 +4,7 @@ The user is `nobody`. It gets its range of ids in a mount namespace, so the mach
 """
 
 import os
+import re
 import shutil
 import subprocess
 from contextlib import ExitStack
@@ -76,7 +77,7 @@ def user(request, big_files):
             start += ["--ip-forward=false", "--ip-masq=false"]
             stack.enter_context(daemon(*start, log=(log := big_files / "dockerd.log"), env=env))
             wait_for(lambda: not user.run("docker", "version", check=False).returncode, log)
-        assert "rootless" in user.run(engine, "info").stdout
+        assert re.search(r"(?m)^ +rootless(: true)?$", user.run(engine, "info").stdout)
         user.run(*TORCHKILN, "build", "cu130")
         yield user
 

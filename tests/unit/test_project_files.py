@@ -93,3 +93,10 @@ def test_a_torch_that_is_newer_than_our_tables_gets_a_stack_that_obeys_them(torc
 def test_a_torch_for_cpus_is_refused_with_advice():
     with pytest.raises(KilnError, match="not built for CUDA"):
         derive.stack_for({"torch": "2.9.0+cpu"}, "3.12", Entry(torch="2.9.0"))
+
+
+@pytest.mark.parametrize("setting", ['["gpu"]', '"all"'])
+def test_a_default_groups_requirements_count_as_the_projects_own(tmp_path, setting):
+    more = f'[dependency-groups]\ngpu = ["torch==2.7.1"]\n[tool.uv]\ndefault-groups = {setting}'
+    write_files(tmp_path, {"pyproject.toml": pyproject("app", more=more)})
+    assert [line.text for line in Project(tmp_path, Options()).statements()] == ["torch==2.7.1"]

@@ -39,7 +39,10 @@ GpuOption = Annotated[
     bool | None, typer.Option(help="Give the job the GPUs. Default: if this host has any.")
 ]
 Binds = Annotated[
-    list[str] | None, typer.Option(metavar="SOURCE[:TARGET][:ro]", help="Mount this path too.")
+    list[str] | None,
+    typer.Option(
+        metavar="SOURCE[:TARGET][:ro]", help="Mount this path too, writable unless :ro is given."
+    ),
 ]
 CacheOption = Annotated[
     Path | None,

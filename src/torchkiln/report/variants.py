@@ -41,12 +41,12 @@ def _ran_on_a_gpu(matrix: Matrix, name: str, certificate: Certificate | None) ->
     if certificate and certificate.level == "gpu":
         return "the whole suite" if certificate.scope == "full" else "part of the suite"
     has_kernels = matrix.certificate_path(name).with_name("kernels.json").exists()
-    return "only some kernels" if has_kernels else "nothing"
+    return "only some kernels" if certificate and has_kernels else "nothing"
 
 
 def _miscompiles(name: str, certificate: Certificate | None) -> str:
-    if certificate is None:
-        return ""
+    if certificate is None or not certificate.miscompile_statuses:
+        return "not tried"
     count = list(certificate.miscompile_statuses.values()).count("present")
     where = "" if certificate.level == "gpu" else " on the CPU"
     return f"[{count}{where}](docs/reference/miscompiles.md#{name})"

@@ -135,12 +135,19 @@ class Project:
                 raise KilnError(f"{name!r} is no Debian package's name", fix)
         return names
 
+    @property
+    def groups(self) -> list[str]:
+        """The dependency groups to install: uv's `default-groups`, and those of `--group`."""
+        default = self.uv_settings.get("default-groups", [])
+        default = table(self.pyproject, "dependency-groups") if default == "all" else default
+        return list(dict.fromkeys([*default, *self.options.groups]))
+
     def statements(self) -> Iterator[Line]:
         """Each requirement or option that the project itself wrote."""
         project, path = table(self.pyproject, "project"), self.root / "pyproject.toml"
         lists = [project.get("dependencies", [])]
         lists += [table(project, "optional-dependencies", name) for name in self.options.extras]
-        lists += [table(self.pyproject, "dependency-groups", name) for name in self.options.groups]
+        lists += [table(self.pyproject, "dependency-groups", name) for name in self.groups]
         lines = read_text(path).split("\n") if self.pyproject else []
         for text in (each for group in lists for each in group if isinstance(each, str)):
             yield Line(path, next((n for n, line in enumerate(lines, 1) if text in line), 1), text)

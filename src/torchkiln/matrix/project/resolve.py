@@ -121,10 +121,7 @@ class Resolver:
         own.write_text("".join(f"-e {folder.as_uri()}{extras}\n" for folder in folders))
         if "project" in project.pyproject and not project.is_package:
             sources += ["pyproject.toml", *(f"--extra={name}" for name in options.extras)]
-        default = project.uv_settings.get("default-groups", [])
-        default = table(project.pyproject, "dependency-groups") if default == "all" else default
-        groups = dict.fromkeys([*default, *options.groups])
-        return [*sources, own, *(f"--group={name}" for name in groups)]
+        return [*sources, own, *(f"--group={name}" for name in project.groups)]
 
     def _compile(self, python: str, constraints: Sequence[str], prefer: str) -> list[Package]:
         with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
