@@ -16,7 +16,11 @@ mirror_apt update --error-on=any
 essential=('?essential' apt)
 # Otherwise usrmerge is chosen, which pulls in Perl.
 ! grep -qx 'Package: usr-is-merged' "$state"/lists/*_Packages || essential+=(usr-is-merged)
-mapfile -t wanted < <(sed -e 's/ *#.*//' -e '/^$/d' -e "s/@GCC@/$GCC/" /tmp/build/debian-packages.txt)
+package_names() {
+    sed -e 's/ *#.*//' -e '/^$/d' -e "s/@GCC@/$GCC/"
+}
+mapfile -t wanted < <(package_names < /tmp/build/debian-packages.txt)
+mapfile -t required < <(grep -v '# optional:' /tmp/build/debian-packages.txt | package_names)
 
 take_current() {
     mirror_apt -o "Dir::Cache::Archives=$PWD" install --yes --quiet --download-only \
@@ -50,7 +54,7 @@ if [[ -s /tmp/build/system.lock ]]; then
     why=${gone[*]:+neither the mirror nor the snapshot archive has ${gone[*]}}
     if [[ -z $why ]]; then
         write_index
-        needed_here "${essential[@]}" "${wanted[@]}" > /dev/null || why="the lock lacks a package"
+        needed_here "${essential[@]}" "${required[@]}" > /dev/null || why="the lock lacks a package"
     fi
     if [[ $why ]]; then
         depart_from_lock "$why"

@@ -143,7 +143,9 @@ def _wanted(stack: Stack, held: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _debian_packages(variant: Variant) -> list[str]:
-    listed = re.sub(r"#.*", "", (paths.IMAGES / "debian-packages.txt").read_text())
+    """The packages that a lock must hold. One that lacks only optional ones is still current."""
+    lines = (paths.IMAGES / "debian-packages.txt").read_text().splitlines()
+    listed = " ".join(line.partition("#")[0] for line in lines if "# optional:" not in line)
     names = listed.replace("@GCC@", variant.stack.gcc).split()
     return [f"{variant.stack.debian} {variant.platform}", *names]
 
