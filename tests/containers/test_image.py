@@ -41,10 +41,8 @@ def test_no_library_is_there_twice_and_no_driver_is_on_the_loaders_path(shell):
     assert "libcuda.so" not in shell("ldconfig -p").stdout
 
 
-def test_the_compilers_keep_the_time_by_which_the_first_release_named_its_caches(shell):
-    """That is their package's own time, and not the one that the other files get."""
-    gcc, gxx, other = shell("cd /usr/bin; stat -L -c %Y gcc g++ ld").stdout.split()
-    assert gcc == gxx != other
+def test_the_compilers_have_one_fixed_time_so_that_a_rebuild_finds_its_cache(shell):
+    assert shell("cd /usr/bin; stat -L -c %Y gcc g++").stdout.split() == ["1700000000"] * 2
 
 
 def test_a_login_shell_keeps_python_and_nvcc(shell):

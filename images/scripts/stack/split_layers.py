@@ -2,8 +2,6 @@
 
 Usage: split_layers.py BEFORE, a file that lists the paths which were there before the stack.
 Every file gets one fixed time, so that the same packages give the same layer on any machine.
-The compilers keep the time that their Debian package gives them, which is just as fixed. It is part
-of a cache's name, so with another time the image would not find what an earlier build of it cached.
 """
 
 import os
@@ -53,8 +51,6 @@ def main(listing: Path) -> None:
         is_replaced = not os.path.isdir(path) and os.lstat(path).st_ctime_ns > began
         return path not in before or is_replaced
 
-    compilers = [os.path.realpath(shutil.which(name) or name) for name in ("gcc", "g++")]
-    keep_their_time = {f"{LAYERS}/debian{path}" for path in compilers}
     for name in PATTERNS:
         os.mkdir(f"{LAYERS}/{name}")
     for path in list(filter(is_ours, leaves("/"))):
@@ -62,8 +58,8 @@ def main(listing: Path) -> None:
         os.makedirs(os.path.dirname(new), exist_ok=True)
         shutil.move(path, new)
     for folder, folders, files in os.walk(LAYERS):
-        for path in {f"{folder}/{name}" for name in (*folders, *files)} - keep_their_time:
-            os.utime(path, (EPOCH, EPOCH), follow_symlinks=False)
+        for name in (*folders, *files):
+            os.utime(f"{folder}/{name}", (EPOCH, EPOCH), follow_symlinks=False)
 
 
 if __name__ == "__main__":
