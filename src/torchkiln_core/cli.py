@@ -38,7 +38,7 @@ HOST_FLAGS = {
     "certify": "--engine --controls --build --slurm --partition --nodelist --nodes --account --qos "
     "--sbatch --max-jobs --redo-failed --dry-run --pairs --platform",
     "verify": "--engine --from --require-gpu --out --plain-http --key --identity --issuer "
-    "--platform",
+    "--platform --allow-no-gpu",
     **dict.fromkeys(("cache", "why"), "--engine --cache --target"),
 }
 _ON_THE_HOST = "Run it outside the container, where torchkiln is installed."

@@ -27,6 +27,7 @@ needs_slurm = pytest.mark.skipif(os.geteuid() != 0, reason="slurmd needs root")
 # It would change this system, and the tests run in what it installs.
 NOT_RUN = "1. Install torchkiln"
 WITHOUT_A_GPU = {
+    ".pub --require-gpu": ".pub --allow-no-gpu",
     " --require-gpu": "",
     " --sign ": " --allow-no-gpu --sign ",
     "level gpu: ran on …": "level no-gpu: …",

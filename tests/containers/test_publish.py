@@ -270,17 +270,19 @@ def test_an_image_that_has_failed_since_its_certificate_is_refused(
     assert (done.returncode, "same image that failed" in done.stderr) == (1, True), done.stderr
 
 
-@pytest.mark.full(part="cluster")
 def test_no_gpu_is_marked_and_a_later_gpu_certificate_takes_its_place(oci, site):
     assert site.kiln(*site.arguments(level="no-gpu"), "--allow-no-gpu").returncode == 0
     assert [tag for tag in site.tags() if tag.endswith("-no-gpu")]
     site.engine("pull", pulled := f"{site.repository}:small")
     assert oci.require(pulled)["Config"]["Labels"]["torchkiln.level"] == "no-gpu"
-    assert "not certified" in site.kiln("verify", pulled).stdout
+    done = site.kiln("verify", pulled)
+    assert (done.returncode, "--allow-no-gpu accepts it" in done.stdout) == (1, True)
+    done = site.kiln("verify", pulled, "--allow-no-gpu")
+    assert (done.returncode, "not certified" in done.stdout) == (0, True)
     assert site.kiln("verify", pulled, "--require-gpu").returncode == 1
     assert site.kiln(*site.arguments()).returncode == 0
     assert site.kiln(*site.arguments(level="no-gpu"), "--allow-no-gpu").returncode == 0
-    assert site.kiln("verify", pulled, "--require-gpu").returncode == 0
+    assert site.kiln("verify", pulled).returncode == 0
 
 
 def test_without_a_login_the_fix_is_named(site, tmp_path):

@@ -97,8 +97,12 @@ def verify(
             help="Where the image was published. Default: the repository in TARGET's name.",
         ),
     ] = None,
+    allow_no_gpu: Annotated[
+        bool, typer.Option("--allow-no-gpu", help="Accept a no-gpu certificate.")
+    ] = False,
     require_gpu: Annotated[
-        bool, typer.Option("--require-gpu", help="Fail on a no-gpu certificate.")
+        bool,
+        typer.Option("--require-gpu", help="Fail on a no-gpu certificate, and if none is checked."),
     ] = False,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the certificate and the SBOM there.")
@@ -126,6 +130,8 @@ def verify(
 
     if issuer is not None and not identity:
         raise KilnError("--issuer vouches for an identity", "Add --identity.")
+    if allow_no_gpu and require_gpu:
+        raise KilnError("--allow-no-gpu contradicts --require-gpu", "Give one of them.")
     # An empty name, as from a variable that is not set, must not switch the check off.
     trust = None if key is None and identity is None else Trust(key, identity, issuer or GITHUB)
     is_published = trust or origin or require_gpu or out or plain_http or names_repository(target)
@@ -139,7 +145,7 @@ def verify(
         say("no certificate is checked: `--from HOST/NAME` names where the image was published")
         raise typer.Exit(show(verdict, as_json))
     with connect(repository, found.engine.name, plain_http=plain_http) as registry:
-        if not check(found, registry, trust, require_gpu=require_gpu, out=out):
+        if not check(found, registry, trust, allow_no_gpu=allow_no_gpu, out=out):
             raise typer.Exit(CHECK_FAILED)
 
 

@@ -81,7 +81,7 @@ def _require_signed_papers(
 
 
 def _check(
-    target: Target, registry: Registry, trust: Trust | None, require_gpu: bool, out: Path | None
+    target: Target, registry: Registry, trust: Trust | None, allow_no_gpu: bool, out: Path | None
 ) -> None:
     registry.manifest("latest")  # a registry that is out of reach is reported before the slow part
     signed = _signed_manifests(target, registry, trust) if trust else None
@@ -89,7 +89,7 @@ def _check(
         files = verify(target, inside)
     digest, detail = files.digest, files.check.detail
     print(f"{target.image}: {digest}")
-    kinds = [CERTIFICATE, *[SBOM] * bool(out or trust)]
+    kinds = [CERTIFICATE, SBOM] if out or trust else [CERTIFICATE]
     papers = {kind: found for kind in kinds if (found := artifacts.fetch(registry, kind, digest))}
     if CERTIFICATE not in papers:
         raise Unproven(f"{registry.repository} has no certificate for this content; {detail}")
@@ -105,15 +105,17 @@ def _check(
     for kind, found in papers.items():
         if out:
             write_atomically(out / kind.file_name, found.content.decode())
-    if reason := certified.objection(certificate, stored.nearby(), allow_no_gpu=not require_gpu):
+    if reason := certified.objection(certificate, stored.nearby(), allow_no_gpu=True):
         raise Unproven(f"that certificate {reason}")
+    if reason := certified.objection(certificate, allow_no_gpu=allow_no_gpu):
+        raise Unproven(f"that certificate {reason} (--allow-no-gpu accepts it)")
 
 
 def check(
-    target: Target, registry: Registry, trust: Trust | None, *, require_gpu: bool, out: Path | None
+    target: Target, registry: Registry, trust: Trust | None, *, allow_no_gpu: bool, out: Path | None
 ) -> bool:
     try:
-        _check(target, registry, trust, require_gpu, out)
+        _check(target, registry, trust, allow_no_gpu, out)
     except (Unproven, artifacts.OtherKind) as reason:
         print(f"FAILED: {reason}")
         return False
