@@ -145,6 +145,12 @@ def dist(session: nox.Session) -> None:
     module(session, "torchkiln", "zipapp", f"--out={folder}/torchkiln.pyz")
 
 
+@nox.session(name="check-release")
+def check_release(session: nox.Session) -> None:
+    """Check that the files in certificates/ are of this version and these locks."""
+    module(session, "pytest", "tests/release/check_certificates.py", *session.posargs, dev=True)
+
+
 @nox.session
 def docs(session: nox.Session) -> None:
     """Rewrite the generated tables of the manual, and matrix.schema.json."""
@@ -212,7 +218,7 @@ FULL_PARTS = {
     "answers": "the miscompiles, the operators, and one cache under stress",
     "team": "shared caches on a network file system, and `why` on three releases of torch",
     "guides": "the commands of the guides in docs/guides, in their order",
-    "released": "the first release's image beside today's",
+    "released": "a release's locks and its users' programs with today's code",
     "patches": "the patches on every variant",
     "publishing": "a release from its nox session, other registries, and Debian's dropped packages",
     "arm64": "building and certifying cu130 for arm64, natively or under QEMU",

@@ -12,7 +12,7 @@ settings.load_profile("seeded")
 
 # Each worker makes its own fixtures. These take too long for that, or have a fixed name in the
 # engine, so all the tests that use one of them go to the same worker.
-MADE_ONCE = ("sif", "real_torch", "released_tool", "cluster", "old_triton", "bake", "project")
+MADE_ONCE = ("sif", "real_torch", "cluster", "old_triton", "bake", "project")
 
 
 def _turn(item):

@@ -24,6 +24,8 @@ STAND_IN_FOR_TORCH = (
     "from unittest.mock import Mock; __version__ = '2.11.0'; "
     "version = Mock(cuda=None); cuda = Mock(device_count=int)"
 )
+# A real certificate that stays as it is, whatever certificates/ holds.
+SUITE_2 = ROOT / "tests/unit/certificates/cu130-by-0.1.0.json"
 SCHEMA = json.loads((ROOT / "src/torchkiln_core/certificate.schema.json").read_text())
 
 
@@ -61,7 +63,7 @@ def checks_of(certificate):
 
 def certificate_like(*, failed=None, **fields):
     """A fixture in the form of cu130's certificate. It certifies nothing, and says so."""
-    certificate = json.loads((ROOT / "certificates/cu130/certificate.json").read_text()) | fields
+    certificate = json.loads(SUITE_2.read_text()) | fields
     certificate["engine"] = {"name": "fixture", "version": "not from a run"}
     if certificate["level"] == "no-gpu":
         certificate["gpus"] = []

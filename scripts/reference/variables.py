@@ -68,6 +68,8 @@ OURS_ELSEWHERE = {
     "[release workflow](../releasing.md) publishes.",
     "TORCHKILN_RUNNER": "A variable of the GitHub repository: the label of a runner with a GPU, "
     "on which the workflows certify.",
+    "TORCHKILN_ALLOW_NO_GPU": "A variable of the GitHub repository. If it is `true`, the release "
+    "workflow also publishes images that were not certified on a GPU.",
     "TORCHKILN_STATE": "Internal. It tells a child process which settings came from the repairs, "
     "and which probes need not be repeated.",
     "TORCHKILN_BUILDING": "Internal. While a package is built from source, it lets the build's "

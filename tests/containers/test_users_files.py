@@ -110,8 +110,6 @@ def test_a_size_without_a_unit_empties_no_cache(shell):
 def test_a_sandbox_is_rebuilt_until_it_holds_the_users_work(small_image, tmp_path):
     command = ("sif", small_image, "--sandbox", "--out", out := tmp_path / "box")
     assert [torchkiln(*command).returncode for _ in range(2)] == [0, 0]
-    (out / ".singularity.d/torchkiln-files.json").unlink()  # as the first release wrote it
-    assert torchkiln(*command).returncode == 0
     (out / "cache/model.pt").write_text("mine")
     done = torchkiln(*command)
     assert (done.returncode, "unpacking" in done.stderr) == (2, False)

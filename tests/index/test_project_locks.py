@@ -35,7 +35,7 @@ def test_an_unpinned_torch_gets_the_best_certified_variant_and_the_lock_stays(lo
     files = {"requirements.txt": saved.encode("utf-16"), "more/base.txt": "einops==0.8.0"}
     locked, packages, said = lock(files)
     assert (locked["variant"], packages["einops"]["version"]) == ("cu130", "0.8.0")
-    assert "cu130 is the best certified variant" in said
+    assert "cu130 is the best variant" in said
     assert "pywin32" not in packages
     assert all(each["hashes"] for each in packages.values())
     assert "://" not in (tmp_path / "torchkiln.lock").read_text()

@@ -4,9 +4,10 @@ import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, SCHEMA, read_certificate
+from support import ROOT, SCHEMA, SUITE_2, read_certificate
 
-from torchkiln_core.certify.certificate import Certificate, Report, assemble
+from torchkiln_core import __version__
+from torchkiln_core.certify.certificate import SUITE, Certificate, Report, assemble
 from torchkiln_core.certify.table import render
 from torchkiln_core.util.check import Check
 
@@ -46,6 +47,11 @@ def test_a_run_that_checked_nothing_fails():
     assert not Report({}, []).passed()
 
 
+def test_a_new_certificate_names_its_suite_and_the_version_that_wrote_it():
+    body = issue({}, [Check("x", "passed", "fine")]).to_json()
+    assert (body["suite"], body["torchkiln"]) == (SUITE, __version__)
+
+
 def test_no_gpu_is_never_called_certified():
     certificate = issue({}, [Check("x", "passed", "fine")])
     jsonschema.validate(certificate.to_json(), SCHEMA)
@@ -65,7 +71,7 @@ def test_the_committed_certificates_are_whole():
 def test_the_typed_form_keeps_every_field_and_passes_over_a_later_releases():
     defaults = {"recipe": None, "platform": "linux/amd64", "emulated": False}
     for path in (
-        ROOT / "certificates/cu130/certificate.json",
+        SUITE_2,
         ROOT / "tests/unit/released/cu130.json",
     ):
         body = json.loads(path.read_text())

@@ -1,21 +1,28 @@
 """What counts as certified, for every command. The edited certificates here are fixtures."""
 
 import json
+import re
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support import ROOT, certificate_like, checks_of, torchkiln_in_process
+from support import ROOT, SUITE_2, certificate_like, checks_of, torchkiln_in_process
 
+from torchkiln.build.lockfile import recipe_digest
 from torchkiln.certificate import stored
 from torchkiln.certificate.certified import objection
+from torchkiln.certificate.suites import SUITES, number_of
 from torchkiln.matrix import load_matrix
+from torchkiln.report import variants
 from torchkiln.util import paths
-from torchkiln_core.certify.certificate import Certificate
+from torchkiln_core.certify.certificate import SUITE, Certificate
 from torchkiln_core.certify.issue import issue
+from torchkiln_core.certify.scenarios.catalog import SCENARIOS
+from torchkiln_core.certify.suite import check_ids
 from torchkiln_core.certify.workloads.catalog import WORKLOADS
 
 RELEASED = ROOT / "tests/unit/released"
@@ -30,12 +37,54 @@ def typed_like(**fields):
     return typed(certificate_like(**fields))
 
 
-def test_the_committed_certificate_and_the_first_releases_are_certified():
-    assert objection(stored.read(ROOT / "certificates/cu130")) is None
+def test_the_certificates_of_both_suites_of_version_0_1_0_count():
+    assert number_of(stored.read(RELEASED / "cu130.json")) == 1
+    assert number_of(stored.read(SUITE_2)) == 2
+    assert objection(stored.read(SUITE_2)) is None
     assert objection(stored.read(RELEASED / "cu130.json")) is None
     without_gpu = stored.read(RELEASED / "cu126.json")
     assert objection(without_gpu) == "has the level no-gpu"
     assert objection(without_gpu, allow_no_gpu=True) is None
+
+
+def test_the_checks_of_a_full_run_are_those_of_the_suites_number():
+    advice = "add a suite to certificate/suites.py, and raise SUITE"
+    assert sorted(SUITES[SUITE].checks) == sorted(["content", "gpu", *check_ids(), *SCENARIOS]), (
+        advice
+    )
+    assert all(set(suite.workloads) <= WORKLOADS.keys() for suite in SUITES.values())
+
+
+def test_a_new_check_voids_no_certificate_of_an_earlier_suite(monkeypatch):
+    longer = replace(SUITES[SUITE], required=(*SUITES[SUITE].required, "new-check"))
+    monkeypatch.setitem(SUITES, SUITE + 1, longer)
+    assert objection(typed_like(suite=2, torchkiln="0.2.0")) is None
+    assert objection(stored.read(SUITE_2)) is None
+    assert "new-check" in objection(typed_like(suite=SUITE + 1))
+
+
+def test_a_later_suite_opens_and_is_not_vouched_for():
+    certificate = stored.parse(json.dumps(certificate_like(suite=99)).encode(), "a fixture")
+    assert "only a later torchkiln" in objection(certificate)
+
+
+def test_a_certificate_without_the_number_that_its_version_writes_does_not_count():
+    assert objection(typed_like(torchkiln="0.2.0")) == "lacks the number of its suite"
+
+
+@given(
+    st.sampled_from([{}, {"torchkiln": "0.2.0"}, {"torchkiln": "0.2.0", "suite": 2}]),
+    st.sets(st.sampled_from(["recipe", "miscompiles", "patches", "platform", "emulated"])),
+    st.sets(st.sampled_from(["miscompiles", "operators", "patches", "unpatched"]), min_size=1),
+    st.sampled_from([None, "version", "command"]),
+)
+@example({}, {"recipe", "miscompiles", "patches"}, set(IDS) - set(SUITES[1].checks), "version")
+def test_no_stripping_makes_a_certificate_pass_for_an_older_one(kind, fields, checks, figure):
+    body = {name: value for name, value in certificate_like(**kind).items() if name not in fields}
+    body["checks"] = [each for each in body["checks"] if each["id"] not in checks]
+    for check in body["checks"]:
+        check["figures"].pop(figure, None)
+    assert objection(typed(body)).startswith("lacks the")
 
 
 @given(st.sets(st.sampled_from(IDS), min_size=1))
@@ -45,7 +94,7 @@ def test_a_certificate_that_lacks_any_check_is_not(removed):
     assert "lacks the checks" in objection(typed(certificate))
 
 
-@pytest.mark.parametrize("name", [*WORKLOADS, "nvcc", "operators", "read-only-home"])
+@pytest.mark.parametrize("name", [*SUITES[2].required, *SUITES[2].workloads, "unpatched"])
 def test_nor_is_one_that_skipped_what_its_gpu_could_run(name):
     certificate = certificate_like()
     checks_of(certificate)[name].update(status="skipped", required=False, figures={})
@@ -68,16 +117,59 @@ def test_only_a_later_failure_of_the_same_image_counts_against_it():
     assert against(created=LATER, content_digest="sha256:" + "0" * 64) is None
 
 
-def test_pick_and_the_report_see_a_later_failure(tmp_path):
-    def picked():
-        done = torchkiln_in_process("pick", "--driver=580", "--gpu=H100", "--json", cwd=tmp_path)
-        return next(v for v in json.loads(done.stdout)["variants"] if v["variant"] == "cu130")
+@pytest.fixture
+def checkout(tmp_path):
+    """A matrix whose cu130 has a certificate for its present locks."""
+    shutil.copytree(ROOT / "recipes/cu130", tmp_path / "recipes/cu130")
+    shutil.copy(ROOT / "matrix.yaml", tmp_path)
+    recipe = recipe_digest(MATRIX.variant("cu130"))
+    issue(typed_like(recipe=recipe, suite=2, torchkiln="0.2.0"), tmp_path / "certificates/cu130")
+    return tmp_path
 
-    assert "; certified on a GPU" in picked()["reason"]
-    issue(typed_like(failed="ddp", created=LATER), tmp_path / "dist/cu130")
-    assert "not yet certified" in picked()["reason"]
-    both = ROOT / "certificates/cu130", tmp_path / "dist/cu130"
+
+def picked(checkout):
+    """The best variant, and what `pick` says of cu130."""
+    words = ["--matrix=matrix.yaml", "pick", "--driver=580", "--gpu=H100", "--json"]
+    found = json.loads(torchkiln_in_process(*words, cwd=checkout).stdout)
+    return found["best"], next(v["reason"] for v in found["variants"] if v["variant"] == "cu130")
+
+
+def edit(path, pattern, new):
+    text, count = re.subn(pattern, new, path.read_text())
+    assert count
+    path.write_text(text)
+
+
+def test_pick_and_the_report_see_a_later_failure(checkout):
+    assert "; certified on a GPU by torchkiln 0.2.0" in picked(checkout)[1]
+    issue(typed_like(failed="ddp", created=LATER), checkout / "dist/cu130")
+    assert "not yet certified on a GPU" in picked(checkout)[1]
+    both = checkout / "certificates/cu130", checkout / "dist/cu130"
     assert "| certified |" not in torchkiln_in_process("report", *both, "--format=markdown").stdout
+
+
+def test_a_new_uv_leaves_a_variant_certified(checkout):
+    edit(checkout / "recipes/cu130/tools.lock", r"/uv-[\d.]+", "/uv-99.0.0")
+    assert "; certified on a GPU" in picked(checkout)[1]
+
+
+@pytest.mark.parametrize(
+    ("lock", "pattern", "new"),
+    [("system", r"(gcc-12[ _=])12\.2\.0", r"\g<1>12.2.1"), ("wheels", r"sympy==\S+", "sympy==9")],
+)
+def test_after_a_new_package_it_is_not_certified_but_still_preferred(checkout, lock, pattern, new):
+    table = variants.markdown(load_matrix(checkout / "matrix.yaml"))
+    edit(checkout / f"recipes/cu130/{lock}.lock", pattern, new)
+    best, reason = picked(checkout)
+    assert best == "cu130"
+    assert "passed on a GPU under torchkiln 0.2.0, not yet certified with these locks" in reason
+    assert variants.markdown(load_matrix(checkout / "matrix.yaml")) == table
+    assert "certificate.json) | 0.2.0 |" in table
+
+
+def test_an_image_on_your_own_base_does_not_claim_the_locked_gcc():
+    variant = MATRIX.variant("cu130")
+    assert recipe_digest(variant, on_own_base=True) != recipe_digest(variant)
 
 
 @pytest.mark.parametrize(
@@ -87,29 +179,13 @@ def test_pick_and_the_report_see_a_later_failure(tmp_path):
         ("matrix.yaml", "python: 3.12", "python: 3.11"),
         ("matrix.yaml", "    ptxas: 13.4.59\n", ""),
         ("matrix.yaml", ", sm_103", ""),
-        ("recipes/cu130/wheels.lock", "sympy==1.14.0", "sympy==1.14.1"),
         ("certificates/cu130/certificate.json", '"variant": "cu130"', '"variant": "other"'),
     ],
 )
-def test_a_certificate_is_only_about_its_own_recipe(tmp_path, file, old, new):
-    for name in ("recipes/cu130", "certificates/cu130"):
-        shutil.copytree(ROOT / name, tmp_path / name)
-    shutil.copy(ROOT / "matrix.yaml", tmp_path)
-    assert "cu130" in stored.beside(load_matrix(tmp_path / "matrix.yaml"))
-    (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
-    assert "cu130" not in stored.beside(load_matrix(tmp_path / "matrix.yaml"))
-
-
-def test_a_first_releases_certificate_is_told_by_all_its_versions():
-    certificate, variant = stored.read(RELEASED / "cu130.json"), MATRIX.variant("cu130")
-
-    def is_about(**keys):
-        stack = variant.stack.model_copy(update={"ptxas": None, "deepspeed": None} | keys)
-        return stored.is_about(certificate, type(variant)("cu130", stack, variant.recipe))
-
-    assert is_about()
-    for keys in ({"python": "3.1"}, {"gcc": "13"}, {"cuda": "13.2"}, {"ptxas": "13.4.59"}):
-        assert not is_about(**keys)
+def test_a_certificate_says_nothing_of_other_versions(checkout, file, old, new):
+    assert "cu130" in stored.beside(load_matrix(checkout / "matrix.yaml"))
+    edit(checkout / file, old, new)
+    assert "cu130" not in stored.beside(load_matrix(checkout / "matrix.yaml"))
 
 
 @pytest.mark.parametrize(

@@ -86,13 +86,10 @@ def fill(root):
     Path(f"{root}{layout.MANIFEST}").write_text(sealed.text())
 
 
-@pytest.fixture(params=["with a record", "as first released"])
-def sandbox(tmp_path, request):
-    if request.param == "with a record":
-        with sif.staged_image(tmp_path / "box", sandbox=True) as new:
-            fill(new)
-    else:
-        fill(tmp_path / "box")
+@pytest.fixture
+def sandbox(tmp_path):
+    with sif.staged_image(tmp_path / "box", sandbox=True) as new:
+        fill(new)
     return tmp_path / "box"
 
 

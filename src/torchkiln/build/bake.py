@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchkiln import engines
 from torchkiln.build import sif
-from torchkiln.container.inside import look_inside
+from torchkiln.container.inside import look_inside, require_this_release
 from torchkiln.container.target import Target
 from torchkiln.engines import Apptainer, Bind, Launch, Oci
 from torchkiln.engines.launch import container_name
@@ -107,6 +107,7 @@ def bake(target: Target, launch: Launch, tag: str | None, out: Path | None) -> S
     with look_inside(target) as inside:
         if inside.is_foreign:
             raise KilnError(f"{target.image} is no torchkiln image", "Bake one, or one FROM it.")
+        require_this_release(target, inside)
     with tempfile.TemporaryDirectory(prefix="torchkiln-") as scratch:
         baked = _warm_up(target, launch, Path(scratch))
         if isinstance(engine, Oci):

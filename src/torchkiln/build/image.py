@@ -39,7 +39,7 @@ def copy_scripts(context: Path) -> None:
     shutil.copytree(paths.IMAGES, context, ignore=_NO_BYTECODE)
 
 
-def _fill_context(context: Path, variant: Variant, pins: Mapping[str, str]) -> None:
+def _fill_context(context: Path, variant: Variant, pins: Mapping[str, str], recipe: str) -> None:
     copy_scripts(context)
     shutil.copytree(paths.CORE, context / "torchkiln_core", ignore=_NO_BYTECODE)
     (context / "locks").mkdir()
@@ -47,7 +47,7 @@ def _fill_context(context: Path, variant: Variant, pins: Mapping[str, str]) -> N
         ((context if name == SYSTEM else context / "locks") / f"{name}.lock").write_text(text)
     stack = variant.stack
     claims = {"name": variant.name, "cuda": stack.cuda, "architectures": variant.architectures}
-    claims["recipe"] = recipe_digest(variant)
+    claims["recipe"] = recipe
     (context / "variant.json").write_text(json.dumps(claims, indent=1))
     held = releases.held_with(release(stack.torch))
     (context / "locks/held.txt").write_text("".join(f"{line}\n" for line in held))
@@ -166,7 +166,8 @@ def build_image(
     engine.build_command()  # a client that can't build is reported before any download
     with process.logged(variant.name), tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
         arguments = _base_arguments(engine, variant, base) | _arguments(variant, locked=locked)
-        _fill_context(context := Path(folder, "context"), variant, pins)
+        context = Path(folder, "context")
+        _fill_context(context, variant, pins, recipe_digest(variant, on_own_base=bool(base)))
         say(f"building {tags[0]} with {engine.name}")
         secrets = network.write_secrets(
             Path(folder), stack.debian, conda.channel_url(), stack.index

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,7 +40,7 @@ class Lock:
         stack = self.variant.stack
         # Not the index's URL: a lock holds for every mirror of it.
         origin = "index" if stack.index else stack.torch_from
-        context = [stack.python, stack.cuda, stack.debian, origin] * (self.name != SYSTEM)
+        context = [] if self.name == SYSTEM else [stack.python, stack.cuda, stack.debian, origin]
         text = "\n".join([*context, *self.specs])
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -82,12 +82,13 @@ _BUILD_TOOLS = ("numpy", "pip", "setuptools", "wheel")
 _CONDA_HEADERS = ("cublas", "cufft", "curand", "cusolver", "cusparse")
 
 
-# What extensions include, and torch's own wheels lack. A recipe of the first release has no such
-# lock, and takes that of our own variant for its CUDA.
+# What extensions include, and torch's own wheels lack. Without this lock, an image lacks them.
 HEADERS = "headers"
 # Debian's packages. Without this lock, or with a stale one, a build takes the current ones.
 SYSTEM = "system"
 OPTIONAL = (HEADERS, SYSTEM)
+# micromamba and uv, which install the rest.
+TOOLS = "tools"
 
 
 def _exactly(version: str) -> str:
@@ -103,8 +104,7 @@ def _wanted(stack: Stack, held: Sequence[str]) -> dict[str, list[str]]:
     wanted = {
         "wheels": [f"triton=={stack.triton}", "ninja"],
         "conda": [f"python {stack.python}.* *_cp*"],
-        # What installs the rest. Their versions shape what is in the image.
-        "tools": ["micromamba", "uv"],
+        TOOLS: ["micromamba", "uv"],
     }
     if from_conda:
         build = f"cuda{stack.cuda.replace('.', '')}*"
@@ -156,16 +156,14 @@ def locks_of(variant: Variant) -> list[Lock]:
     return [Lock(variant, name, tuple(specs)) for name, specs in wanted.items()]
 
 
-def our_own(name: str, variant: Variant) -> Iterator[str]:
-    """The text of each such lock in torchkiln's own recipes, for this variant's platform."""
-    folder = folder_for(variant.platform, Path("recipes/*"))
-    return (path.read_text() for path in sorted(paths.DATA.glob(f"{folder}/{name}.lock")))
-
-
 def our_own_like(lock: Lock) -> str | None:
     """The pins of a lock in torchkiln's own recipes that was solved from the same inputs."""
-    alike = (t for t in our_own(lock.name, lock.variant) if f"# inputs: {lock.inputs}\n" in t)
-    return next(map(_without_header, alike), None)
+    folder = folder_for(lock.variant.platform, Path("recipes/*"))
+    for path in sorted(paths.DATA.glob(f"{folder}/{lock.name}.lock")):
+        text = path.read_text()
+        if f"# inputs: {lock.inputs}\n" in text:
+            return _without_header(text)
+    return None
 
 
 def _is_used(lock: Lock) -> bool:
@@ -176,21 +174,20 @@ def _is_used(lock: Lock) -> bool:
 
 def pins_of(variant: Variant) -> dict[str, str]:
     """Each lock's text, by its name. Raises KilnError if one is not current."""
-    pins = {lock.name: lock.read() for lock in locks_of(variant) if _is_used(lock)}
-    for text in () if HEADERS in pins else our_own(HEADERS, variant):
-        if f"=={variant.stack.cuda}." in text:
-            pins[HEADERS] = _without_header(text)
-    return pins
+    return {lock.name: lock.read() for lock in locks_of(variant) if _is_used(lock)}
 
 
-def recipe_digest(variant: Variant) -> str:
+def recipe_digest(variant: Variant, *, on_own_base: bool = False) -> str:
     """A hash of the variant's entry and its locks. Raises KilnError if a lock is not current.
 
-    The image records it, and so its certificate says which recipe it is about.
+    The image records it, and so its certificate says which recipe it is about. The tools are left
+    out, since any version of them installs the same locked packages.
     """
+    left_out = [TOOLS]
+    if on_own_base:  # Debian's packages, gcc among them, are then not the locked ones
+        left_out.append(SYSTEM)
     parts = [variant.stack.gcc, *variant.architectures]
-    # Without these, so that an update of Debian leaves `pick` its certificates. `publish` and
-    # `verify` go by the content digest, which does cover them.
-    locks = (lock for lock in locks_of(variant) if lock.name not in OPTIONAL)
-    parts += [f"{lock.name} {lock.inputs}\n{lock.read()}" for lock in locks]
+    for lock in locks_of(variant):
+        if lock.name not in left_out and _is_used(lock):
+            parts.append(f"{lock.name} {lock.inputs}\n{lock.read()}")
     return "sha256:" + hashlib.sha256("\n".join(parts).encode()).hexdigest()

@@ -6,13 +6,11 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchkiln_core.image import layout, manifest
-from torchkiln_core.util.errors import KilnError, say
+from torchkiln_core.image import manifest
+from torchkiln_core.util.errors import KilnError
 
 # The content digest leaves this folder out.
 RECORD = "/.singularity.d/torchkiln-files.json"
-# The manifest leaves these out too, and an image has no data in them.
-_MOUNT_POINTS = (f"{layout.CACHE_VOLUME}/", "/dev/", "/proc/", "/run/", "/sys/")
 
 
 def _walk(root: Path, folder: str = "") -> Iterator[tuple[str, os.stat_result]]:
@@ -48,33 +46,12 @@ def _compare(recorded: dict[str, str], found: dict[str, str]) -> str:
     ).describe()
 
 
-def _changes_by_manifest(root: Path) -> str:
-    """For a sandbox of torchkiln's first release, which wrote no record."""
-    sealed = manifest.load(f"{root}{layout.MANIFEST}")
-    if sealed is None:
-        return "it has no record of its files"
-    # Apptainer wrote its labels as the sandbox was made. Only baking writes a file after that.
-    made = (root / ".singularity.d/labels.json").stat().st_mtime + 1
-    written = {
-        path: ""
-        for path, info in _walk(root)
-        if stat.S_ISREG(info.st_mode)
-        and info.st_size
-        and (info.st_mtime > made or path.startswith(_MOUNT_POINTS))
-        and not path.startswith((layout.MANIFEST, f"{layout.BAKED_SNAPSHOTS}/"))
-    }
-    if not written:
-        say(f"comparing {root} with its manifest")
-    files = dict(sealed.files)
-    return _compare(files, files | written if written else manifest.scan(str(root)))
-
-
 def changes(root: Path) -> str:
     """How the sandbox differs from what was written; empty if it does not."""
     path = Path(f"{root}{RECORD}")
     try:
         if not path.exists():
-            return _changes_by_manifest(root)
+            return "it has no record of its files"
         return _compare(dict(json.loads(path.read_text())), _listing(root))
     except OSError as error:
         return f"{error.filename} can't be read: {error.strerror}"

@@ -1,52 +1,41 @@
 """Whether a certificate certifies its image. Every command asks `objection`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
+from torchkiln.certificate.suites import SUITES, number_of
 from torchkiln_core.certify.certificate import Certificate
-from torchkiln_core.certify.miscompiles.known import MISCOMPILES
-from torchkiln_core.certify.scenarios.catalog import SCENARIOS
-from torchkiln_core.certify.suite import SURVEYS
-from torchkiln_core.certify.toolchain.checks import PROBES
 from torchkiln_core.certify.workloads.catalog import WORKLOADS
 from torchkiln_core.certify.workloads.declare import suits
 
 
-def _surveys(certificate: Certificate) -> list[str]:
-    """The checks in SURVEYS that this certificate must have.
-
-    Earlier releases had fewer, and a certificate's fields show which release wrote it.
-    """
-    if certificate.patches is not None:
-        return list(SURVEYS)
-    is_first_release = certificate.miscompiles is None and certificate.recipe is None
-    return [] if is_first_release else ["miscompiles", "operators"]
-
-
-def _gaps(certificate: Certificate) -> Iterator[str]:
-    """What the certificate lacks, by our own list of checks.
+def _gap(certificate: Certificate) -> str | None:
+    """What the certificate lacks, by our list of its suite's checks.
 
     Its `scope` and `required` fields are not relied on, since they could say anything.
     """
+    number = number_of(certificate)
+    if number is None:
+        return "lacks the number of its suite"
+    if number not in SUITES:
+        return f"is of suite {number}, which only a later torchkiln can judge"
+    suite = SUITES[number]
     statuses = {check.id: check.status for check in certificate.checks}
-    surveys = _surveys(certificate)
-    expected = ["content", "gpu", *PROBES, *WORKLOADS, *surveys, *SCENARIOS]
-    if missing := [name for name in expected if name not in statuses]:
+    if missing := [name for name in suite.checks if name not in statuses]:
         more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
-        yield f"lacks the checks {', '.join(missing[:3])}{more}"
-    if surveys and not MISCOMPILES.keys() & certificate.miscompile_statuses.keys():
-        yield "lacks the list of miscompiles"
-    # An image from the first release declares no patches, so that check may be skipped.
-    must_pass = [*PROBES, *(name for name in surveys if name != "patches")]
-    must_pass += [
-        n for n, each in SCENARIOS.items() if each.founding and not each.may_lack_packages
-    ]
+        return f"lacks the checks {', '.join(missing[:3])}{more}"
+    if "miscompiles" in suite.checks and not certificate.miscompiles:
+        return "lacks the list of miscompiles"
     if "torch" not in certificate.versions:
-        yield "names no torch"
-        return
+        return "names no torch"
     machine = {"versions": certificate.versions, "gpus": certificate.gpus}
-    must_pass += [n for n, each in WORKLOADS.items() if each.quick or suits(each, machine)]
+    must_pass = list(suite.required)
+    must_pass += [name for name in suite.workloads if suits(WORKLOADS[name], machine)]
+    # An image without our start-up hook has no patches, and skips both of their checks.
+    if certificate.patches is not None or statuses.get("patches") == "passed":
+        must_pass.append("unpatched")
     if skipped := [name for name in must_pass if statuses.get(name) == "skipped"]:
-        yield f"skipped {', '.join(skipped)}, which an idle machine of its kind would run"
+        return f"skipped {', '.join(skipped)}, which an idle machine of its kind would run"
+    return None
 
 
 def objection(
@@ -60,7 +49,7 @@ def objection(
         return "did not pass"
     if certificate.scope != "full":
         return "is of a quick run, not a full one"
-    if gap := next(_gaps(certificate), None):
+    if gap := _gap(certificate):
         return gap
     for other in others:
         is_same_image = other.content_digest == certificate.content_digest

@@ -11,7 +11,12 @@ from torchkiln_core.util.versions import numbers
 def records_of(matrix: Matrix) -> dict[str, Record]:
     others = stored.nearby(*(matrix.certificate_path(n).parent for n in matrix.variants))
     return {
-        name: Record(certified.objection(each, others) is None, each.miscompile_statuses)
+        name: Record(
+            certified=certified.objection(each, others) is None,
+            miscompiles=each.miscompile_statuses,
+            torchkiln=each.torchkiln,
+            has_current_locks=stored.has_current_locks(each, matrix.variant(name)),
+        )
         for name, each in stored.beside(matrix).items()
     }
 
@@ -19,14 +24,15 @@ def records_of(matrix: Matrix) -> dict[str, Record]:
 def for_a_project(matrix: Matrix) -> dict[str, str]:
     """Each name with the reason to choose it. On a machine with a GPU, the order is `pick`'s."""
     records = records_of(matrix)
-    is_certified = {name: records.get(name, Record()).certified for name in matrix.variants}
+
+    def merit(name: str) -> tuple[object, ...]:
+        return records.get(name, Record()).standing, numbers(matrix.variant(name).stack.torch)
+
     try:
-        verdicts = rank_variants(matrix.variants.values(), describe_machine(None, []), records)
-        names, subject = [each.variant for each in verdicts], "the project and this GPU"
+        machine = describe_machine(None, [])
     except KilnError:  # there is no GPU here
-        merit = {n: (is_certified[n], numbers(v.stack.torch)) for n, v in matrix.variants.items()}
-        names, subject = sorted(merit, key=merit.__getitem__, reverse=True), "the project"
-    return {
-        name: f"{name} is the best {'certified ' * is_certified[name]}variant that fits {subject}"
-        for name in names
-    }
+        names, subject = sorted(matrix.variants, key=merit, reverse=True), "the project"
+    else:
+        verdicts = rank_variants(matrix.variants.values(), machine, records)
+        names, subject = [each.variant for each in verdicts], "the project and this GPU"
+    return {name: f"{name} is the best variant that fits {subject}" for name in names}

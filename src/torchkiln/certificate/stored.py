@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from jsonschema import Draft202012Validator
@@ -13,7 +14,7 @@ from torchkiln.util import paths
 from torchkiln_core.certify.certificate import SCHEMA, Certificate
 from torchkiln_core.certify.issue import FAILED_FILE, FILE, PREVIOUS_FILE, QUICK_FILE
 from torchkiln_core.util.errors import KilnError
-from torchkiln_core.util.versions import numbers
+from torchkiln_core.util.versions import numbers, release
 
 _FIX = "Name a certificate.json as `torchkiln certify` wrote it."
 
@@ -70,19 +71,19 @@ def nearby(*folders: Path) -> list[Certificate]:
     return found
 
 
+def _has_same_assemblers(used: Mapping[str, str], variant: Variant) -> bool:
+    """`used` has the version of the ptxas that a certification used for each architecture."""
+    stack, releases = variant.stack, {release(version) for version in used.values()}
+    if stack.ptxas and release(stack.ptxas) not in releases:
+        return False
+    available = {each.version for each in stack.assemblers}
+    return set(used) == set(variant.architectures) and releases <= available
+
+
 def is_about(certificate: Certificate, variant: Variant) -> bool:
-    """Whether its image was built from this entry of the matrix, and these locks."""
+    """Whether its image had the versions and the GPUs of this entry of the matrix."""
     stack, versions = variant.stack, certificate.versions
     figures = {check.id: check.figures for check in certificate.checks}
-    # The first release's certificates have no recipe, and are told by the rest alone.
-    if recipe := certificate.recipe:
-        try:
-            if recipe != recipe_digest(variant):
-                return False
-        except KilnError:  # the matrix has changed since it was locked
-            return False
-    elif stack.ptxas or stack.deepspeed:
-        return False
     # NVIDIA's wheels number the toolkit apart from the nvcc in it.
     nvcc = stack.cuda if stack.nvcc.source == "wheels" else stack.nvcc.version
     wanted = stack.model_dump(
@@ -91,17 +92,28 @@ def is_about(certificate: Certificate, variant: Variant) -> bool:
     for name, version in (wanted | {"nvcc": nvcc}).items():
         if numbers(versions.get(name, ""))[: len(numbers(version))] != numbers(version):
             return False
-    assembled = figures.get("triton-cubins", {}).get("ptxas", variant.architectures)
+    used = figures.get("triton-cubins", {}).get("ptxas")
+    if used and not (
+        has_current_locks(certificate, variant) or _has_same_assemblers(used, variant)
+    ):
+        return False
     return (
         certificate.variant == variant.name
         and certificate.platform == str(variant.platform)
-        and set(assembled) == set(variant.architectures)
         and "derived_from" not in figures.get("content", {})
     )
 
 
+def has_current_locks(certificate: Certificate, variant: Variant) -> bool:
+    """Whether its image was built from the locks that the variant has now."""
+    try:
+        return certificate.recipe == recipe_digest(variant)
+    except KilnError:  # the matrix has changed since it was locked
+        return False
+
+
 def beside(matrix: Matrix) -> dict[str, Certificate]:
-    """Each variant's own, if it is still about what the matrix would build."""
+    """Each variant's own, if it is about the versions that the matrix has now."""
     files = {name: matrix.certificate_path(name) for name in matrix.variants}
     found = {name: read(path) for name, path in files.items() if path.exists()}
     return {name: each for name, each in found.items() if is_about(each, matrix.variant(name))}

@@ -7,7 +7,13 @@ from pathlib import Path
 
 from torchkiln import engines
 from torchkiln.certify.scenarios import run_scenarios
-from torchkiln.container.inside import MOUNTED_CORE, Inside, json_result, look_inside, verify
+from torchkiln.container.inside import (
+    Inside,
+    json_result,
+    look_inside,
+    require_this_release,
+    verify,
+)
 from torchkiln.container.target import Target
 from torchkiln.engines import Bind, Launch
 from torchkiln.util import this_machine
@@ -15,7 +21,7 @@ from torchkiln_core.certify import certificate
 from torchkiln_core.certify.certificate import Report
 from torchkiln_core.certify.issue import issue
 from torchkiln_core.certify.scenarios import runner
-from torchkiln_core.certify.suite import SURVEYS, Options
+from torchkiln_core.certify.suite import Options
 from torchkiln_core.certify.toolchain.checks import PROBES
 from torchkiln_core.util import process as core_process
 from torchkiln_core.util.check import Check
@@ -58,34 +64,14 @@ def _bench(
     return Report({}, [Check(name, "failed", detail, required=True)])
 
 
-def _with_our_surveys(
-    report: Report, target: Target, options: Options, gpu: bool, inside: Inside
-) -> Report:
-    """Add the checks in SURVEYS to the report of a first-release image, whose core lacks them.
-
-    Our own core is mounted under another name, and runs them beside the image's start-up hook.
-    """
-    names = [name for name in SURVEYS if name in options.only or options.scope == "full"]
-    if not names or report.broken():
-        return report
-    code = f"import sys; sys.path.append({MOUNTED_CORE!r}); import torchkiln_newer.__main__"
-    command = [inside.python, "-c", code, "bench", "--json", *(f"--only={n}" for n in names)]
-    bind = Bind(inside.our_core / "torchkiln_core", f"{MOUNTED_CORE}/torchkiln_newer")
-    more = _bench(target, command, [bind], gpu, inside)
-    checks = [check for check in more.checks if check.id != "gpu" or check.blocks]
-    return Report({**more.facts, **report.facts}, [*report.checks, *checks])
-
-
 def _suite(target: Target, options: Options, gpu: bool, inside: Inside) -> Report:
     only = runner.suite_part(options)
-    only = tuple(name for name in only if not (inside.is_first_release and name in SURVEYS))
     flags = replace(options, only=only, require_gpu=options.require_gpu or gpu).flags()
-    flags += ["--verbose"] * (core_process.verbose and not inside.is_first_release)
+    if core_process.verbose:
+        flags.append("--verbose")
     binds, own = workload_mounts(options)
     command = inside.module("__main__", "bench", "--json", *flags, *own)
     report = _bench(target, command, [*inside.binds, *binds], gpu, inside)
-    if inside.is_first_release:
-        report = _with_our_surveys(report, target, options, gpu, inside)
     if gpu and report.checks[0].id == "gpu" and report.checks[0].blocks:
         detail = (
             f"this host has a GPU that the container can't use: {report.checks[0].detail}. "
@@ -112,6 +98,7 @@ def certify(target: Target, options: Options, out: Path, *, controls: bool = Fal
     require_writable(out)
     started = time.monotonic()
     with look_inside(target) as inside:
+        require_this_release(target, inside)
         options = runner.for_emulation(options) if inside.is_emulated else options
         files = verify(target, inside)
         # The host's driver is a library for the host's own CPU.

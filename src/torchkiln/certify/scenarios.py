@@ -23,10 +23,6 @@ from torchkiln_core.certify.scenarios.declare import HOME, PYTHON_BIN, SITE, UNK
 from torchkiln_core.host.cpu import SLOWER_IF_EMULATED
 from torchkiln_core.util.check import Check
 
-# Two modules of the image's core. The first release has them in another place.
-_JOBS = {False: "certify.scenarios.jobs", True: "scenarios.jobs"}
-_HOST_FILES = {False: "certify.scenarios.host_files", True: "scenarios.site"}
-
 
 @dataclass(frozen=True)
 class Setup:
@@ -46,7 +42,7 @@ class Setup:
 def make_site(setup: Setup) -> None:
     target, folder = setup.target, setup.site
     with tempfile.TemporaryDirectory(dir=folder.parent) as tmp:
-        command = setup.inside.module(_HOST_FILES[setup.inside.is_first_release])
+        command = setup.inside.module("certify.scenarios.host_files")
         launch = Launch(target.image, command, binds=setup.inside.binds, tmp=Path(tmp))
         outcome = engines.run(target.engine, launch)
     if outcome.status != 0:
@@ -98,7 +94,7 @@ def launch_of(setup: Setup, scenario: Scenario, tmp: Path, *, control: bool = Fa
             binds.append(Bind(tmp, HOME, writable=True))
     launch = Launch(
         setup.target.image,
-        setup.inside.module(_JOBS[setup.inside.is_first_release], *_parts(setup, scenario)),
+        setup.inside.module("certify.scenarios.jobs", *_parts(setup, scenario)),
         gpu=gpu,
         env=({} if scenario.leaked else env) | switches | (this_machine.gpu_env() if gpu else {}),
         leaked_env=env if scenario.leaked else {},
@@ -127,7 +123,7 @@ def _command_line(setup: Setup, launch: Launch) -> str:
 
 
 def _start(setup: Setup, scenario: Scenario, is_control: bool) -> runner.Attempt | str:
-    tmp = setup.inside.scratch / f"{scenario.id}{'-control' * is_control}"
+    tmp = setup.inside.scratch / (f"{scenario.id}-control" if is_control else scenario.id)
     launch = launch_of(setup, scenario, tmp, control=is_control)
     if not setup.has_nvcc and _parts(setup, scenario) in ([], ["driver"], ["stale-lock"]):
         return "it builds an extension, and this image has no nvcc"

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from torchkiln import engines
+from torchkiln import __version__, engines
 from torchkiln.container.target import Target
 from torchkiln.engines import Bind, Launch, Oci
 from torchkiln.util import paths, process
@@ -24,12 +24,21 @@ MOUNTED_CORE = "/run/torchkiln"
 # On QEMU 7.2's default Arm CPU, a transposed convolution ends with an illegal instruction.
 EMULATED_CPU = {"QEMU_CPU": "neoverse-n1"}
 # For any Python, so that one that is too old can say so.
-_ASK = (
-    "import json, os, sys, sysconfig; print(json.dumps([sys.executable, sys.version_info[:2], "
-    f"sysconfig.get_paths()['purelib'], os.path.exists({layout.VARIANT!r}), "
-    "os.path.exists(sysconfig.get_paths()['purelib'] + '/torchkiln_core/certify'), "
-    "os.uname().machine]))"
-)
+_ASK = f"""
+import json, os, sys, sysconfig
+try:
+    from torchkiln_core import __version__ as torchkiln
+except Exception:
+    torchkiln = None
+print(json.dumps(dict(
+    python=sys.executable,
+    version=sys.version_info[:2],
+    site=sysconfig.get_paths()["purelib"],
+    is_ours=os.path.exists({layout.VARIANT!r}),
+    torchkiln=torchkiln,
+    machine=os.uname().machine,
+)))
+"""
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,7 @@ class Inside:
     python: str
     scratch: Path  # on the host
     binds: tuple[Bind, ...] = ()  # our core, if the image has none
-    is_first_release: bool = False
+    torchkiln: str | None = None  # the version of the image's own core
     is_emulated: bool = False
 
     @property
@@ -61,17 +70,16 @@ class Inside:
         return replace(launch, command=command, env={**EMULATED_CPU, **launch.env})
 
 
-def _ask(target: Target) -> tuple[str, str, bool, bool, str]:
+def _ask(target: Target) -> dict[str, Any]:
     said = ""
     for name in ("python", "python3"):
         outcome = engines.run(target.engine, Launch(target.image, [name, "-I", "-c", _ASK]))
         said += outcome.stderr
         if outcome.status == 0:
-            answer = json.loads(outcome.stdout.splitlines()[-1])
-            python, version, site, is_ours, is_current, machine = answer
-            if version >= [3, 9]:
-                return python, site, is_ours, is_current, machine
-            said += "{} is {}.{}\n".format(name, *version)
+            answer = dict(json.loads(outcome.stdout.splitlines()[-1]))
+            if answer["version"] >= [3, 9]:
+                return answer
+            said += "{} is {}.{}\n".format(name, *answer["version"])
     failure = process.failure(f"starting Python in {target.image}", said)
     if failure.is_explained:
         raise failure
@@ -82,16 +90,26 @@ def _ask(target: Target) -> tuple[str, str, bool, bool, str]:
 
 @contextmanager
 def look_inside(target: Target) -> Iterator[Inside]:
-    python, site, is_ours, is_current, machine = _ask(target)
+    answer = _ask(target)
     with TemporaryDirectory(prefix="torchkiln-") as name:
         core = Path(name, "core/torchkiln_core")
         shutil.copytree(paths.CORE, core, ignore=shutil.ignore_patterns("__pycache__"))
         for path in [core.parent, *core.parent.rglob("*")]:
             path.chmod(0o755)
         # Without its .pth file the core repairs nothing: the image is judged as it is.
-        binds = () if is_ours else (Bind(core, f"{site}/{core.name}"),)
-        is_emulated = machine != os.uname().machine
-        yield Inside(python, Path(name), binds, is_ours and not is_current, is_emulated)
+        binds = () if answer["is_ours"] else (Bind(core, f"{answer['site']}/{core.name}"),)
+        is_emulated = answer["machine"] != os.uname().machine
+        yield Inside(answer["python"], Path(name), binds, answer["torchkiln"], is_emulated)
+
+
+def require_this_release(target: Target, inside: Inside) -> None:
+    """For the commands in which the host tool works hand in hand with the image's own core."""
+    if not inside.is_foreign and inside.torchkiln != __version__:
+        raise KilnError(
+            f"{target.image} was built by torchkiln {inside.torchkiln or '(unknown)'}, "
+            f"and this is {__version__}",
+            "Rebuild it with `torchkiln build`, or use the torchkiln that built it.",
+        )
 
 
 def json_result(outcome: Result) -> dict[str, Any] | None:

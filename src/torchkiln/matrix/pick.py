@@ -15,6 +15,22 @@ class Record(NamedTuple):
 
     certified: bool = False
     miscompiles: Mapping[str, str] = {}  # each one's status, by its id
+    torchkiln: str = ""  # the version that wrote it
+    has_current_locks: bool = True
+
+    @property
+    def standing(self) -> tuple[bool, bool]:
+        """Certified with today's locks is best, and certified with other locks comes next."""
+        return self.certified, self.certified and self.has_current_locks
+
+    def describe(self) -> str:
+        if not self.certified:
+            return "not yet certified on a GPU"
+        if self.has_current_locks:
+            return f"certified on a GPU by torchkiln {self.torchkiln}"
+        return (
+            f"passed on a GPU under torchkiln {self.torchkiln}, not yet certified with these locks"
+        )
 
     def having(self, *statuses: str) -> list[str]:
         # Those of ptxas go by the machine that is asked about, not by the one that certified.
@@ -76,7 +92,7 @@ def _unsupported(variant: Variant, machine: Machine) -> list[int]:
 def _merits(variant: Variant, machine: Machine, record: Record) -> Verdict:
     stack, expected = variant.stack, []
     notes = [f"torch {stack.torch}, CUDA {stack.cuda}"]
-    notes.append("certified on a GPU" if record.certified else "not yet certified on a GPU")
+    notes.append(record.describe())
     if old := _unsupported(variant, machine):
         risk = "its matrix products there use no tensor cores, and some kernels may fail"
         notes.append(f"Triton {stack.triton} no longer supports sm_{old[0]}: {risk}")
@@ -113,7 +129,7 @@ def rank_variants(
         record = records.get(variant.name, Record())
         is_outdone = any(each.outdoes(record) for each in rivals)
         is_supported = not _unsupported(variant, machine)
-        shown = record.certified, variant.name in records
+        shown = record.standing, variant.name in records
         return True, variant in sound, is_supported, shown, not is_outdone, versions
 
     return [
@@ -127,7 +143,8 @@ def rank_variants(
 def render(verdicts: Sequence[Verdict], machine: Machine) -> str:
     gpus = " and ".join(f"sm_{gpu}" for gpu in machine.gpus)
     subject = f"{gpus} with a driver for CUDA {dotted(machine.cuda)}"
-    subject += f", on {machine.platform}" * (not machine.platform.goes_without_saying)
+    if not machine.platform.goes_without_saying:
+        subject += f", on {machine.platform}"
     best = verdicts[0]
     lines = [f"{best.variant} is best for {subject}" if best.works else f"none suits {subject}", ""]
     if best.works and machine.platform.suffix:

@@ -8,7 +8,7 @@ from torchkiln_core.util.versions import release
 
 HEADER = (
     *("variant", "torch", "Triton", "CUDA", "Python", "GPUs", "driver", "size"),
-    *("certificate", "ran on a GPU", "known miscompiles"),
+    *("certificate", "by torchkiln", "ran on a GPU", "known miscompiles"),
 )
 
 
@@ -62,6 +62,7 @@ def markdown(matrix: Matrix) -> str:
         certificate = found.get(name)
         shown = (
             *_size_and_level(matrix, name, certificate),
+            certificate.torchkiln if certificate else "",
             _ran_on_a_gpu(matrix, name, certificate),
             _miscompiles(name, certificate),
         )

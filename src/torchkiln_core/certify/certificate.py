@@ -17,6 +17,8 @@ from ..util.check import Check
 from . import patches
 
 SCHEMA = 1
+# The number of the list of checks that a full run has. The host tool keeps each list.
+SUITE = 2
 Level = Literal["gpu", "no-gpu"]
 
 
@@ -76,7 +78,8 @@ class Certificate:
     driver: Mapping[str, str | None] | None
     cpu: Mapping[str, str | int] | None
     checks: Sequence[Check]
-    # Earlier releases did not write these.
+    # A stored certificate may lack these.
+    suite: int | None = None
     recipe: str | None = None
     miscompiles: Sequence[MiscompileStatus] | None = None
     patches: Sequence[str] | None = None  # the ids that were on
@@ -89,7 +92,8 @@ class Certificate:
         return cls(**_known(cls, {**body, "checks": checks}))
 
     def to_json(self) -> dict[str, Any]:
-        unknown = [name for name in ("miscompiles", "patches") if getattr(self, name) is None]
+        optional = ("suite", "miscompiles", "patches")
+        unknown = [name for name in optional if getattr(self, name) is None]
         return {"schema": SCHEMA} | {k: v for k, v in asdict(self).items() if k not in unknown}
 
     @property
@@ -129,6 +133,7 @@ def assemble(
         driver=facts.get("driver"),
         cpu=facts.get("cpu"),
         checks=report.checks,
+        suite=SUITE,
         recipe=facts.get("recipe"),
         miscompiles=facts.get("miscompiles", []),
         patches=patches.having(facts, ON) if facts.get("patches") else None,

@@ -14,7 +14,7 @@ from typing import Any
 
 from ..host import cpu, probes, resources
 from ..image import layout
-from ..util import process, relaunch
+from ..util import process
 from . import patches
 
 
@@ -108,7 +108,7 @@ def observe() -> dict[str, Any]:
         "variant": _variant().get("name"),
         "recipe": _variant().get("recipe"),
         # False where this code was mounted into the image, and did not choose its ptxas.
-        "own_core": os.path.exists(layout.STACK) and relaunch.PACKAGE == "torchkiln_core",
+        "own_core": os.path.exists(layout.STACK),
         "patches": patches.observe(),
         "architectures": claimed_architectures(torch),
         "torch_built_for": _built_for(torch),

@@ -22,7 +22,7 @@ from .workloads.declare import Failed, Workload, why_skipped
 
 APPLIED, UNPATCHED = "patches", "unpatched"
 QUICK = [workload for workload in WORKLOADS.values() if workload.quick]
-_NO_HOOK = "this image has no start-up hook, or one from a release that declared no patches"
+_NO_HOOK = "this image has no start-up hook"
 _NOT_APPLIED = "not-applied"  # although the release is a tested one that needs it
 
 

@@ -88,8 +88,7 @@ def job_status(scenario: Scenario, attempt: Attempt) -> tuple[str, str]:
         return "failed", f"something else wrote to the job's stdout: {stdout[:200]!r}"
     if lost := [name for name in scenario.keeps if report["env"].get(name) != attempt.env[name]]:
         return "failed", f"{', '.join(lost)} worked, and was replaced all the same"
-    # The second is how the first release's images say it.
-    if report["did"].startswith((UNTRIED, "without DeepSpeed")):
+    if report["did"].startswith(UNTRIED):
         return "skipped", report["did"].removeprefix(UNTRIED)
     return "passed", f"{scenario.summary}: {report['did']}{attempt.note}"
 

@@ -86,10 +86,14 @@ def _versions(*names: str) -> list[str]:
 
 def layout() -> None:
     """Where things are, without importing torch. In a torchkiln image, after the repairs."""
-    hooks = [f for f in sys.meta_path if type(f).__module__.startswith("torchkiln_core.startup")]
-    # The first release's hook has no `prepare`: it repairs when a package is looked for.
-    prepare = getattr(hooks[0] if hooks else None, "prepare", lambda _: None)
-    specs = {name: prepare(name) or importlib.util.find_spec(name) for name in _PACKAGES}
+    hooks: list[Any] = [
+        each for each in sys.meta_path if type(each).__module__.startswith("torchkiln_core.startup")
+    ]
+    specs = {}
+    for name in _PACKAGES:
+        for hook in hooks:
+            hook.prepare(name)
+        specs[name] = importlib.util.find_spec(name)
     scheme = "posix_prefix"  # as Triton: Debian's own scheme names a folder that is not there
     try:
         requires = metadata.requires("torch") or []
