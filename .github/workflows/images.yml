@@ -24,8 +24,8 @@ jobs:
 
   certify:
     needs: matrix
-    # A pull request's code never runs on your own machines.
-    runs-on: ${{ github.event_name != 'pull_request' && vars.TORCHKILN_RUNNER || 'ubuntu-24.04' }}
+    # A pull request can edit this line. What keeps it off your runner is scripts/guard-runner.sh.
+    runs-on: ${{ github.ref == 'refs/heads/main' && vars.TORCHKILN_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 60
     strategy:
       fail-fast: false
@@ -35,7 +35,7 @@ jobs:
       VARIANT: ${{ matrix.variant }}
     steps:
       - uses: actions/checkout@v7
-      - uses: ./.github/actions/make-room
+      - uses: ./.github/actions/prepare-runner
       - run: scripts/bootstrap "certify-$VARIANT"
       - if: ${{ !cancelled() }}
         run: scripts/bootstrap report -- "dist/$VARIANT" --format markdown >> "$GITHUB_STEP_SUMMARY"

@@ -3,6 +3,7 @@
 #
 #   variable TORCHKILN_REPOSITORY    HOST/NAME, in lower case
 #   variable TORCHKILN_RUNNER        the label of a GPU runner; without one, see docs/releasing.md
+#   variable TORCHKILN_ALLOW_NO_GPU  true, to publish images that were not certified on a GPU too
 #   secrets REGISTRY_USER, REGISTRY_PASSWORD    for any registry but GitHub's own
 name: release
 
@@ -16,20 +17,26 @@ permissions:
 jobs:
   package:
     runs-on: ubuntu-24.04
-    outputs:
-      variants: ${{ steps.list.outputs.variants }}
     steps:
       - uses: actions/checkout@v7
-      - run: scripts/bootstrap lint dist
-      - id: list
-        run: scripts/bootstrap list >> "$GITHUB_OUTPUT"
+      - run: scripts/bootstrap lint check-release dist
       - uses: actions/upload-artifact@v7
         with:
           name: wheel-and-zipapp
           path: dist/
 
+  matrix:
+    runs-on: ubuntu-24.04
+    outputs:
+      variants: ${{ steps.list.outputs.variants }}
+    steps:
+      - uses: actions/checkout@v7
+      - run: scripts/bootstrap lint
+      - id: list
+        run: scripts/bootstrap list >> "$GITHUB_OUTPUT"
+
   publish:
-    needs: package
+    needs: matrix
     if: vars.TORCHKILN_REPOSITORY != ''
     runs-on: ${{ vars.TORCHKILN_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 120
@@ -40,18 +47,38 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        variant: ${{ fromJSON(needs.package.outputs.variants) }}
+        variant: ${{ fromJSON(needs.matrix.outputs.variants) }}
     env:
       VARIANT: ${{ matrix.variant }}
       REPOSITORY: ${{ vars.TORCHKILN_REPOSITORY }}
     steps:
       - uses: actions/checkout@v7
-      - uses: ./.github/actions/make-room
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/prepare-runner
       - name: Log in
         env:
-          LOGIN: ${{ secrets.REGISTRY_USER || github.actor }}
-          PASSWORD: ${{ secrets.REGISTRY_PASSWORD || github.token }}
-        run: docker login "${REPOSITORY%%/*}" --username "$LOGIN" --password-stdin <<< "$PASSWORD"
-      - run: scripts/bootstrap --install-engine "release-$VARIANT" -- "$REPOSITORY" --allow-no-gpu
+          LOGIN: ${{ secrets.REGISTRY_USER }}
+          PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
+          TOKEN_FOR_GITHUB: ${{ github.token }}
+        run: |
+          host=${REPOSITORY%%/*}
+          if [[ -n $PASSWORD ]]; then
+            docker login "$host" --username "${LOGIN:-$GITHUB_ACTOR}" --password-stdin <<< "$PASSWORD"
+          elif [[ $host == ghcr.io ]]; then
+            docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN_FOR_GITHUB"
+          else
+            echo "::error::set the secrets REGISTRY_USER and REGISTRY_PASSWORD for $host"
+            exit 1
+          fi
+      - name: Release
+        env:
+          ALLOW_NO_GPU: ${{ vars.TORCHKILN_ALLOW_NO_GPU }}
+        run: |
+          flags=()
+          if [[ $ALLOW_NO_GPU == true ]]; then
+            flags+=(--allow-no-gpu)
+          fi
+          scripts/bootstrap --install-engine "release-$VARIANT" -- "$REPOSITORY" "${flags[@]}"
       - if: ${{ always() }}
         run: docker logout "${REPOSITORY%%/*}"

@@ -42,7 +42,7 @@ jobs:
       VARIANT: ${{ matrix.variant }}
     steps:
       - uses: actions/checkout@v7
-      - uses: ./.github/actions/make-room
+      - uses: ./.github/actions/prepare-runner
       - uses: actions/download-artifact@v8
         with:
           name: locks
