@@ -1,30 +1,26 @@
 """cu130's own Python, torch and Triton on this machine's CPU, with no container.
 
-They are installed once, from the variant's locks, and kept in the download cache. Each test session
-adds two thin virtual environments with this checkout's core: one has the start-up hook, as an image
-does, and one has not. This folder has no `__init__.py`, so it does not shadow the real torch.
+tests/torch_stack.py installs them once. Each test session adds two thin virtual environments with
+this checkout's core: one has the start-up hook, as an image does, and one has not. This folder has
+no `__init__.py`, so it does not shadow the real torch.
 """
 
-import hashlib
 import json
-import os
 import shutil
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from torch_stack import VARIANT, installed_stack, made_once, site_of
 
-from torchkiln.build import conda
-from torchkiln.build.lockfile import locks_of
-from torchkiln.matrix import load_matrix
-from torchkiln.util import network, paths
+from torchkiln.util import paths
 from torchkiln.util.process import run as run_or_raise
-from torchkiln_core.cache.locks import locked
+from torchkiln_core.certify.scenarios import host_files
+from torchkiln_core.certify.scenarios.declare import PYTHON_BIN, SITE
+from torchkiln_core.image import layout
+from torchkiln_core.startup.repairs.compilers import TOOLS
 from torchkiln_core.util import process
-
-VARIANT = load_matrix(paths.MATRIX).variants["cu130"]
 
 # A module of the virtual environments. It moves the image's fixed paths into the session's folder.
 RELOCATION = """
@@ -36,29 +32,6 @@ for name, path in list(vars(layout).items()):
 """
 
 
-def _site(prefix):
-    return prefix / f"lib/python{VARIANT.stack.python}/site-packages"
-
-
-def _installed_stack():
-    """The prefix that holds the variant's Python and wheels."""
-    pins = {lock.name: lock.read() for lock in locks_of(VARIANT)}
-    key = hashlib.sha256((pins["conda"] + pins["wheels"]).encode()).hexdigest()[:16]
-    prefix = paths.download_cache() / "test-stacks" / key
-    with locked(f"{prefix}.lock"):
-        if not (prefix / "complete").exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            conda.install(pins["conda"], prefix)
-            (prefix / "wheels.lock").write_text(pins["wheels"])
-            install = [sys.executable, "-m", "uv", "pip", "install", "--no-config", "--no-cache"]
-            install += ["--python", prefix / "bin/python", "--no-deps", "--require-hashes"]
-            # With its temporary files on the same file system, uv links them and copies nothing.
-            env = os.environ | network.download_env() | {"TMPDIR": str(prefix)}
-            run_or_raise([*install, "-r", prefix / "wheels.lock"], "installing torch", env=env)
-            (prefix / "complete").touch()
-    return prefix
-
-
 @dataclass(frozen=True)
 class RealTorch:
     root: Path  # what `/` is to an image: it holds opt/torchkiln, opt/python and usr/local/cuda
@@ -66,7 +39,10 @@ class RealTorch:
     @property
     def site(self):
         """Where torch and Triton are. Every session shares this folder, so never change it."""
-        return _site((self.root / "opt/python").resolve())
+        return site_of((self.root / "opt/python").resolve())
+
+    def path(self, in_an_image):
+        return self.root / in_an_image.lstrip("/")
 
     def python(self, *, hook=True):
         return self.root / ("hooked" if hook else "plain") / "bin/python"
@@ -103,10 +79,48 @@ def _add_environment(real, prefix, *, hook):
     folder = real.python(hook=hook).parents[1]
     command = [prefix / "bin/python", "-m", "venv", "--system-site-packages", "--without-pip"]
     run_or_raise([*command, folder], "making a virtual environment")
-    (_site(folder) / "torchkiln_core").symlink_to(paths.CORE)
-    (_site(folder) / "relocation.py").write_text(RELOCATION.format(root=str(real.root)))
+    (site_of(folder) / "torchkiln_core").symlink_to(paths.CORE)
+    (site_of(folder) / "relocation.py").write_text(RELOCATION.format(root=str(real.root)))
     start = (paths.IMAGES / "files/torchkiln.pth").read_text() if hook else ""
-    (_site(folder) / "torchkiln.pth").write_text(f"import relocation\n{start}")
+    (site_of(folder) / "torchkiln.pth").write_text(f"import relocation\n{start}")
+
+
+def _lay_out_cuda(real):
+    """A toolkit of links into NVIDIA's wheels, with the unversioned names that a linker needs."""
+    wheels, toolkit = real.site / "nvidia/cu13", real.path(layout.CUDA_HOME)
+    (toolkit / "lib64").mkdir(parents=True)
+    for name in ("bin", "include"):
+        (toolkit / name).symlink_to(wheels / name)
+    for library in (wheels / "lib").iterdir():
+        (toolkit / "lib64" / library.name).symlink_to(library)
+    (toolkit / "lib64/libcudart.so").symlink_to("libcudart.so.13")
+
+
+def _record_the_stack(real, prefix):
+    stack = VARIANT.stack
+    claims = {"name": VARIANT.name, "cuda": stack.cuda, "architectures": stack.architectures}
+    real.path(layout.VARIANT).write_text(json.dumps(claims))
+
+    script = paths.IMAGES / "scripts/stack/record-keys.py"
+
+    def record_keys(folder):
+        (folder / "keys.json").write_text(real.run(script, hook=False).stdout)
+
+    recorded = made_once(prefix.name + script.read_text(), record_keys)
+    shutil.copy(recorded / "keys.json", real.path(layout.KEYS))
+    # The stack is recorded by the Python that holds it, as in an image.
+    record = "import relocation; from torchkiln_core.image import stack; stack.record()"
+    env = real.env(hook=False) | {"PYTHONPATH": str(site_of(real.root / "plain"))}
+    run_or_raise([prefix / "bin/python", "-c", record], "recording the stack", env=env)
+
+
+def _link_each_tool_alone(real):
+    """The folders that a repair puts first on PATH, where a host's tool does not work."""
+    for tool in TOOLS:
+        (folder := real.path(layout.FIRST) / tool).mkdir(parents=True)
+        found = shutil.which(tool, path=real.env()["PATH"])
+        assert found, f"{tool} is missing: install gcc and g++, as scripts/install-test-tools does"
+        (folder / tool).symlink_to(found)
 
 
 @pytest.fixture(scope="session")
@@ -118,23 +132,61 @@ def short_folder():
 
 @pytest.fixture(scope="session")
 def real_torch(short_folder):
-    prefix = _installed_stack()
+    prefix = installed_stack()
     real = RealTorch(short_folder)
-    for folder in ("opt/torchkiln", "usr/local/cuda", "cache", "home", "tmp"):
+    for folder in ("opt/torchkiln", "cache", "home", "tmp"):
         (real.root / folder).mkdir(parents=True)
-    (real.root / "opt/python").symlink_to(prefix)
-    for name, target in {"bin": "bin", "include": "include", "lib64": "lib"}.items():
-        (real.root / "usr/local/cuda" / name).symlink_to(real.site / "nvidia/cu13" / target)
+    real.path(layout.PYTHON).symlink_to(prefix)
+    _lay_out_cuda(real)
     for hook in (True, False):
         _add_environment(real, prefix, hook=hook)
-
-    stack = VARIANT.stack
-    claims = {"name": VARIANT.name, "cuda": stack.cuda, "architectures": stack.architectures}
-    (real.root / "opt/torchkiln/variant.json").write_text(json.dumps(claims))
-    keys = real.run(paths.IMAGES / "scripts/stack/record-keys.py", hook=False).stdout
-    (real.root / "opt/torchkiln/keys.json").write_text(keys)
-    # The stack is recorded by the Python that holds it, as in an image.
-    record = "import relocation; from torchkiln_core.image import stack; stack.record()"
-    env = real.env(hook=False) | {"PYTHONPATH": str(_site(real.root / "plain"))}
-    run_or_raise([prefix / "bin/python", "-c", record], "recording the stack", env=env)
+    _record_the_stack(real, prefix)
+    _link_each_tool_alone(real)
     return real
+
+
+@pytest.fixture(scope="session")
+def site(real_torch):
+    """The scenarios' broken compilers, old toolkits and poisoned homes."""
+    (folder := real_torch.path(SITE)).mkdir()
+    code = f"import {host_files.__name__} as files; files.make_here()"
+    real_torch.run("-c", code, hook=False, cwd=folder)
+    return folder
+
+
+@pytest.fixture
+def own_folder(real_torch):
+    """An empty folder whose path is short enough to be a job's TMPDIR."""
+    with tempfile.TemporaryDirectory(prefix="", dir=real_torch.root) as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def variables_of(real_torch, site, own_folder):
+    """A scenario's variables, with this machine's paths in place of those in an image."""
+
+    def variables_of(scenario, *, hook):
+        python_folders = [real_torch.python(hook=hook).parent, real_torch.root / "opt/python/bin"]
+        places = {
+            PYTHON_BIN: ":".join(map(str, python_folders)),
+            SITE: site,
+            layout.CUDA_HOME: real_torch.path(layout.CUDA_HOME),
+            "/tmp": own_folder,
+        }
+
+        def moved(entry):
+            for in_an_image, here in places.items():
+                if entry == in_an_image or entry.startswith(f"{in_an_image}/"):
+                    return f"{here}{entry.removeprefix(in_an_image)}"
+            return entry
+
+        env = {
+            "HOME": f"{SITE}/{scenario.home}" if scenario.home else "/tmp",
+            "TMPDIR": "/tmp",
+            "TORCHKILN_CACHE": "/tmp",
+            "CUDA_HOME": layout.CUDA_HOME,
+            **scenario.env,
+        }
+        return {name: ":".join(map(moved, value.split(":"))) for name, value in env.items()}
+
+    return variables_of

@@ -4,11 +4,13 @@ import json
 from pathlib import Path
 
 import pytest
+from torch_stack import VARIANT
 
 from torchkiln_core.patches.catalog import PATCHES
+from torchkiln_core.util.versions import release
 
-CONTROLS = Path(__file__).with_name("scripts") / "patch_controls.py"
-NEEDED = [name for name in PATCHES if name != "triton-home"]
+RELEASES = {"torch": release(VARIANT.stack.torch), "triton": release(VARIANT.stack.triton)}
+NEEDED = [name for name, patch in PATCHES.items() if patch.targets_in(RELEASES[patch.package])]
 
 
 def statuses(real_torch, **env):
@@ -16,18 +18,10 @@ def statuses(real_torch, **env):
     return {each["id"]: each["status"] for each in json.loads(listed)}
 
 
-def test_each_patch_passes_its_controls_and_is_missed_when_skipped(real_torch):
-    result = real_torch.run(CONTROLS, timeout=1800)
-    print(result.stdout)
-    assert [name for name in NEEDED if f"passed {name} (on)" not in result.stdout] == []
-    about_cleaners = ("files of the cache were deleted", "the cache was emptied again")
-    assert [line for line in result.notices if not any(t in line for t in about_cleaners)] == []
-
-
 def test_the_list_follows_the_switches(real_torch):
-    usual = dict.fromkeys(NEEDED, "on") | {"triton-home": "not-needed"}
+    usual = dict.fromkeys(PATCHES, "not-needed") | dict.fromkeys(NEEDED, "on")
     assert statuses(real_torch) == usual
-    assert statuses(real_torch, TORCHKILN_SKIP="torch-key") == usual | {"torch-key": "off"}
+    assert statuses(real_torch, TORCHKILN_SKIP=NEEDED[0]) == usual | {NEEDED[0]: "off"}
     assert set(statuses(real_torch, TORCHKILN="warn").values()) == {"off"}
 
 

@@ -6,13 +6,17 @@ Where upstream has mended a fault, the control must pass without the patch, whic
 """
 
 import argparse
+import contextlib
+import gc
 import importlib
+import multiprocessing
 import os
+import pkgutil
 import re
 import sys
 import tempfile
 
-from controls import SCRATCH, cleaners, damage, keys, sharing, shortcuts  # noqa: F401
+import controls
 from controls.common import (
     CONTROLS,
     FOLDERS,
@@ -28,17 +32,24 @@ from torchkiln_core.patches.catalog import PATCHES
 from torchkiln_core.patches.declare import IMPORT
 
 
-def run_side(skipped, controls):
-    """The outcome of each control, with this patch skipped or with none."""
-    folder = tempfile.mkdtemp(dir=SCRATCH.name)
-    os.environ.update(TORCHKILN_SKIP=skipped, TORCHINDUCTOR_CACHE_DIR=f"{folder}/inductor")
-    os.environ["TMPDIR"] = tempfile.tempdir = folder
-    for patch in {PATCHES[each.patch].id for each in controls}:
+def import_patched_modules(patches, skipped):
+    # Searching all that these imports make for garbage would take a third of their time.
+    gc.disable()
+    for patch in patches:
         version = TORCH if PATCHES[patch].package == "torch" else TRITON
         for target in PATCHES[patch].targets_in(version):
             if target.attribute != IMPORT or not skipped:
                 importlib.import_module(target.module)
             assert skipped or (patch, target.module) in apply.applied, f"{patch} did not apply"
+    gc.freeze()
+    gc.enable()
+
+
+def serve_side(connection, patches, skipped):
+    folder = tempfile.mkdtemp(dir=controls.SCRATCH.name)
+    os.environ.update(TORCHKILN_SKIP=skipped, TORCHINDUCTOR_CACHE_DIR=f"{folder}/inductor")
+    os.environ["TMPDIR"] = tempfile.tempdir = folder
+    import_patched_modules(patches, skipped)
 
     def run(function):
         os.chdir(tempfile.mkdtemp(dir=folder))
@@ -46,7 +57,31 @@ def run_side(skipped, controls):
         assert not apply._warned, f"{apply._warned} fell back"
         return value
 
-    return {each.function.__name__: forked(run, each.function) for each in controls}
+    while function := connection.recv():
+        connection.send(forked(run, function))
+
+
+@contextlib.contextmanager
+def side(patches, skipped=""):
+    """A process that has imported what these patches change, with one patch skipped or with none.
+
+    Yields a function that runs a control in a fork of that process, and returns its outcome.
+    """
+    ours, theirs = multiprocessing.Pipe()
+    if not (pid := os.fork()):
+        ours.close()
+        if error := forked(serve_side, theirs, patches, skipped).get("error"):
+            print(error, file=sys.stderr, flush=True)
+        os._exit(0)
+    theirs.close()
+
+    def outcome_of(control):
+        ours.send(control.function)
+        return ours.recv()
+
+    yield outcome_of
+    ours.send(None)
+    os.waitpid(pid, 0)
 
 
 def verdict(each, on, off):
@@ -70,43 +105,63 @@ def verdict(each, on, off):
     return work * 3 < more_work, f"{work} with it, and {more_work} without"
 
 
+def try_patch(patch, with_all_on, *, has_gpu, only_gpu):
+    """Print a line for each of its controls, and return whether none has failed."""
+    state = status.of(PATCHES[patch], FOLDERS[PATCHES[patch].package]).status
+    its_own = [each for each in CONTROLS if each.patch == patch]
+    if state not in (status.ON, status.NOT_NEEDED):
+        print(f"FAILED {patch} is {state}")
+        return False
+    if state == status.ON and not its_own:
+        print(f"FAILED {patch} has no control")
+        return False
+
+    runnable = []
+    for each in its_own:
+        if each.needs_gpu and not has_gpu:
+            print(f"skipped {patch} ({state}) {each.function.__name__}: it needs a GPU")
+        elif each.needs_gpu or not only_gpu:
+            runnable.append(each)
+    on = {each: with_all_on(each) for each in runnable}
+    off = {}
+    if state == status.ON and runnable:
+        with side([patch], skipped=patch) as without_it:
+            off = {each: without_it(each) for each in runnable}
+
+    verdicts = {each: verdict(each, on[each], off.get(each)) for each in runnable}
+    for each, (passed, detail) in verdicts.items():
+        word = "passed" if passed else "FAILED"
+        print(f"{word} {patch} ({state}) {each.function.__name__}: {detail}")
+    return all(passed for passed, _ in verdicts.values())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ids", nargs="*", metavar="ID", help="only these patches")
     parser.add_argument("--thorough", action="store_true", help="try every instruction set")
     parser.add_argument("--gpu", action="store_true", help="only the controls that need a GPU")
+    parser.add_argument(
+        "--stdin", action="store_true", help="read the ids from stdin, and say when each is done"
+    )
     args = parser.parse_args()
-    chosen = [each for each in CONTROLS if each.patch in (args.ids or PATCHES)]
-    chosen = [each for each in chosen if each.needs_gpu or not args.gpu]
+    sys.stdout.reconfigure(line_buffering=True)  # a fork would print what is buffered once more
+    for module in pkgutil.iter_modules(controls.__path__):
+        importlib.import_module(f"controls.{module.name}")
     has_gpu = as_earlier_job(finds_a_gpu)
-    runnable = [each for each in chosen if has_gpu or not each.needs_gpu]
-    statuses = {p.id: status.of(p, FOLDERS[p.package]).status for p in PATCHES.values()}
-    failures = [f"{name} is {s}" for name, s in statuses.items() if s in ("off", "untested")]
-    covered = {each.patch for each in CONTROLS}
-    failures += [
-        f"{n} has no control" for n, s in statuses.items() if s == "on" and n not in covered
+    ids = args.ids or PATCHES
+    usable = [
+        p.id for p in PATCHES.values() if status.of(p, FOLDERS[p.package]).status == status.ON
     ]
-    if failures:
-        sys.exit("\n".join(failures))
 
-    def side(skipped):
-        controls = [each for each in runnable if skipped in ("", each.patch)]
-        return as_earlier_job(lambda: run_side(skipped, controls))
-
-    on = side("")
-    needed = {each.patch for each in runnable if statuses[each.patch] == "on"}
-    off = {name: outcome for patch in sorted(needed) for name, outcome in side(patch).items()}
-    for each in chosen:
-        name = each.function.__name__
-        word, detail = "skipped", "it needs a GPU"
-        if each in runnable:
-            passed, detail = verdict(each, on[name], off.get(name))
-            word = "passed" if passed else "FAILED"
-            failures += [name] * (not passed)
-        print(f"{word} {each.patch} ({statuses[each.patch]}) {name}: {detail}")
-    sys.exit(bool(failures))
+    all_passed = True
+    with side([patch for patch in ids if patch in usable]) as with_all_on:
+        for patch in map(str.strip, sys.stdin) if args.stdin else ids:
+            all_passed &= try_patch(patch, with_all_on, has_gpu=has_gpu, only_gpu=args.gpu)
+            if args.stdin:
+                print(f"done with {patch}")
+    sys.exit(0 if all_passed else 1)
 
 
 if __name__ == "__main__":
-    with SCRATCH:
+    with controls.SCRATCH:
         main()
