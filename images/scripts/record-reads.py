@@ -9,7 +9,7 @@ import os
 import struct
 from pathlib import Path
 
-from torchkiln_core.image import reads, stack
+from torchkiln_core.image import block_lists, stack
 
 STAGES = ("torch", "torch._dynamo", "torch._inductor.compile_fx", "triton")
 LOADED = (".dyn", ".gnu.hash", ".gnu.version", ".rela", ".data", ".init", ".got", ".plt", ".tdata")
@@ -26,18 +26,20 @@ def read_by_the_loader(path: str) -> set[int]:
     blocks = {0}
     for name, offset, length in sections:
         if names[name:].decode(errors="replace").startswith(LOADED):
-            blocks.update(range(offset // reads.BLOCK, (offset + length) // reads.BLOCK + 1))
+            blocks.update(
+                range(offset // block_lists.BLOCK, (offset + length) // block_lists.BLOCK + 1)
+            )
     return blocks
 
 
 listed: dict[str, set[int]] = {}
 for stage in STAGES:
     importlib.import_module(stage)
-    libraries = sorted({path for path, *_ in reads.mappings() if Path(path).is_file()})
+    libraries = sorted({path for path, *_ in block_lists.mappings() if Path(path).is_file()})
     listed |= {path: read_by_the_loader(path) for path in libraries if path not in listed}
-    listed |= {path: set(blocks) for path, blocks in sorted(reads.of_modules().items())}
+    listed |= {path: set(blocks) for path, blocks in sorted(block_lists.of_modules().items())}
 # The patches torch-key and triton-key look at each of these, to see that none has changed.
 for package in ("torch", "triton"):
     for path in sorted(each.path for each in stack.files_in_key(f"{stack.load().site}/{package}")):
         listed.setdefault(path, set())
-print(reads.text_of(listed), end="")
+print(block_lists.text_of(listed), end="")

@@ -6,7 +6,7 @@ holds the page against the source.
 
 from torchkiln.build import host_tools
 from torchkiln.util import network
-from torchkiln_core.cache import location, place, pruning
+from torchkiln_core.cache import location, pruning, roots
 from torchkiln_core.host import launcher
 from torchkiln_core.startup import runner
 from torchkiln_core.startup.repairs.known_bugs import AVOIDANCES
@@ -90,7 +90,7 @@ REPAIRED = {
         name: f"If unset, the folder `{folder}/` of [the cache](../cache.md)."
         for name, folder in location.VARIABLES.items()
     },
-    location.PRECOMPILE: f"If unset, 0 where the cache has less than {place.ENOUGH >> 20} MB free.",
+    location.PRECOMPILE: f"If unset, 0 where the cache has less than {roots.ENOUGH >> 20} MB free.",
     "TMPDIR": "Replaced if compilers can't use it. Set if `/tmp` is unusable or too small.",
     "HOME": "If it does not exist, or is an empty `/`, a folder beside the cache.",
     "USER": "Set if the uid has no name, since torch asks for one.",
@@ -127,7 +127,7 @@ REPAIRED = {
     },
 }
 READ_IN_AN_IMAGE = {
-    " ".join(place.SCRATCH_VARIABLES): "A batch job's own disk, which is the place for the cache "
+    " ".join(roots.SCRATCH_VARIABLES): "A batch job's own disk, which is the place for the cache "
     "if `/cache` can't be used.",
     "LOCAL_WORLD_SIZE OMPI_COMM_WORLD_LOCAL_SIZE MPI_LOCALNRANKS SLURM_STEP_TASKS_PER_NODE": "How "
     "many ranks share the node's CPUs and memory.",

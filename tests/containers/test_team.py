@@ -57,12 +57,12 @@ def test_a_sif_is_read_ahead_by_one_process_that_ends_with_the_job(sif, tmp_path
         started = []
         sys.addaudithook(lambda name, a: name == "subprocess.Popen" and started.append(str(a[1])))
         import torch
-        print(sum("reader.py" in command for command in started), flush=True)
+        print(sum("read_blocks.py" in command for command in started), flush=True)
         if len(sys.argv) == 2:  # a second rank, while the first is still there
             env = {k: v for k, v in os.environ.items() if k != "TORCHKILN_STATE"}
             subprocess.run([sys.executable, "-c", sys.argv[1]], env=env)
     """
-    command = ["bash", "-c", 'python -c "$0" "$0"; pgrep -fc "image/reade[r].py"', code]
+    command = ["bash", "-c", 'python -c "$0" "$0"; pgrep -fc "image/read_block[s].py"', code]
     outcome = engines.run(engines.find_apptainer(), Launch(str(sif), command, tmp=tmp_path))
     has_a_cpu_to_spare = len(os.sched_getaffinity(0)) > 1
     assert outcome.stdout.split() == [str(int(has_a_cpu_to_spare)), "0", "0"], outcome.stderr

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchkiln_core.cache import integrity, place, pruning
+from torchkiln_core.cache import integrity, pruning, roots
 from torchkiln_core.host import elf, folders
 from torchkiln_core.host.folders import MB, Folder
 from torchkiln_core.host.mounts import Mount
@@ -34,7 +34,7 @@ def test_the_choice_is_usable_local_and_the_first_roomy_one(found):
     fit = [f for f in found if not f.problem and f.free and f.kind in ("ext4", "tmpfs")]
     fit = [f for f in fit if f.inodes > 3 and "locks" not in [each.id for each in f.lacks]]
     roomy = [folder for folder in fit if folder.free >= 2000 * MB]
-    chosen = place.choose(found)
+    chosen = roots.choose(found)
     if roomy:
         assert chosen == roomy[0]
     elif fit:
@@ -52,11 +52,11 @@ def test_the_deepest_and_latest_mount_gives_the_kind():
 
 def test_a_folder_that_others_can_write_or_a_link_is_passed_over(tmp_path):
     name = f"torchkiln-{os.geteuid()}"
-    assert place.private_folder(str(tmp_path)) == f"{tmp_path}/{name}"
+    assert roots.private_folder(str(tmp_path)) == f"{tmp_path}/{name}"
     (tmp_path / name).mkdir()
     (tmp_path / name).chmod(0o775)
     (tmp_path / f"{name}.1").symlink_to(tmp_path)
-    assert place.private_folder(str(tmp_path)) == f"{tmp_path}/{name}.2"
+    assert roots.private_folder(str(tmp_path)) == f"{tmp_path}/{name}.2"
 
 
 def test_probing_leaves_nothing(tmp_path):

@@ -8,23 +8,27 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchkiln_core.cache import needs
+from torchkiln_core.cache import folder_requirements
 from torchkiln_core.startup.job import Job
 from torchkiln_core.startup.repairs import paths
 
 
 @given(st.text(" \t'\"\\$;()*aé/-=,", min_size=1))
 def test_a_path_is_refused_for_inductor_if_its_command_line_would_change_it(name):
-    if not needs.path_problem("TORCHINDUCTOR_CACHE_DIR", path := f"/{name}"):
+    if not folder_requirements.path_problem("TORCHINDUCTOR_CACHE_DIR", path := f"/{name}"):
         assert shlex.split(f"g++ {path} -o") == ["g++", path, "-o"]
 
 
-@pytest.mark.parametrize("length", [needs.LONGEST_TMPDIR, needs.LONGEST_TMPDIR + 1])
+@pytest.mark.parametrize(
+    "length", [folder_requirements.LONGEST_TMPDIR, folder_requirements.LONGEST_TMPDIR + 1]
+)
 def test_the_longest_tmpdir_is_the_longest_that_takes_multiprocessings_socket(length):
     path = "/" + "x" * (length - 1)
     with socket.socket(socket.AF_UNIX) as client, pytest.raises(OSError) as caught:
         client.connect(f"{path}/pymp-12345678/listener-12345678")
-    assert ("too long" in str(caught.value)) == bool(needs.path_problem("TMPDIR", path))
+    assert ("too long" in str(caught.value)) == bool(
+        folder_requirements.path_problem("TMPDIR", path)
+    )
 
 
 def test_relative_paths_become_absolute_and_commands_stay(tmp_path, monkeypatch):
@@ -52,7 +56,7 @@ def test_the_users_folder_stays_in_use_through_a_link(tmp_path, name, folder):
     for job in jobs:
         paths.link_if_unusable(job, name)
     [path] = {job.env[name] for job in jobs}
-    assert not needs.path_problem(name, path)
+    assert not folder_requirements.path_problem(name, path)
     assert os.path.samefile(path, tmp_path / folder)
     assert jobs[0].settings.changes[0].loud
     while not os.path.islink(path):

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchkiln_core.image import reader, reads
+from torchkiln_core.image import block_lists, read_blocks
 from torchkiln_core.startup.repairs.read_ahead import is_slow_to_read
 
 
 @given(st.dictionaries(st.sampled_from(["/opt/a b", "/usr/c"]), st.sets(st.integers(0, 99))))
 def test_the_reader_reads_each_listed_block_once(blocks):
-    pieces = reader.pieces(reads.text_of(blocks))
+    pieces = read_blocks.pieces(block_lists.text_of(blocks))
     read = [(path, first + n) for path, first, count in pieces for n in range(count)]
     assert sorted(read) == sorted((path, n) for path in blocks for n in blocks[path])
     assert {path for path, *_ in pieces} == set(blocks)
@@ -18,8 +18,10 @@ def test_the_reader_reads_each_listed_block_once(blocks):
 
 @given(st.sampled_from(["/home/a", "/opt/../dev/zero", "a", ""]), st.text("019-\t ²", max_size=12))
 def test_another_users_list_leads_nowhere_outside_the_image(path, ranges):
-    assert reader.pieces(f"{path}\t{ranges}") == []
-    assert all(count <= reader.MOST_BLOCKS for *_, count in reader.pieces(f"/opt/a\t{ranges}"))
+    assert read_blocks.pieces(f"{path}\t{ranges}") == []
+    assert all(
+        count <= read_blocks.MOST_BLOCKS for *_, count in read_blocks.pieces(f"/opt/a\t{ranges}")
+    )
 
 
 @pytest.mark.parametrize(

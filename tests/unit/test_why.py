@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchkiln_core.cache import cards, listener
-from torchkiln_core.cache.cards import Card
+from torchkiln_core.cache import graph_keys, listener
+from torchkiln_core.cache.graph_keys import GraphKey
 from torchkiln_core.cache.job_record import Graph, JobRecord
 from torchkiln_core.diagnose.why import command
 from torchkiln_core.diagnose.why.compare import ADVICE, differences, nearest
@@ -21,7 +21,7 @@ def tensor(*sizes):
 
 def card(made=0, parts=(), **fields):
     usual = {"gm": "def forward(x):\n    y = x + 1\n    return y", "example_inputs[0]": tensor(2)}
-    return Card("a1", made, usual | dict(parts), {}, "cache", "cpu", "stack")._replace(**fields)
+    return GraphKey("a1", made, usual | dict(parts), {}, "cache", "cpu", "stack")._replace(**fields)
 
 
 _SIZES = st.lists(st.integers(0, 9), min_size=3, max_size=3)
@@ -66,14 +66,14 @@ def test_the_nearest_graph_is_of_the_same_code_and_was_there_before():
     | st.fixed_dictionaries({"parts": st.none()})
 )
 def test_a_damaged_card_is_passed_over(data):
-    assert Card.parse(json.dumps(data)) is None
-    assert Card.parse(json.dumps(card()._asdict())) == card()
+    assert GraphKey.parse(json.dumps(data)) is None
+    assert GraphKey.parse(json.dumps(card()._asdict())) == card()
 
 
 def test_a_card_keeps_no_long_value_and_no_address():
     lines = {"short": "True", "long": "x" * 999, "object": "<f at 0x7f00>"}
     details = "\n".join(f"[{'h' * 52}] {name}: {value}" for name, value in lines.items())
-    assert cards.parts_of(details) == {
+    assert graph_keys.parts_of(details) == {
         "short": "True",
         "long": "#" + "h" * 12,
         "object": "#" + "h" * 12,
@@ -91,9 +91,9 @@ def test_ranks_are_compared_with_earlier_jobs_and_not_with_each_other(tmp_path, 
     monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path))
     private, larger = tmp_path / f"torchkiln-{os.geteuid()}", {"example_inputs[0]": tensor(4)}
     private.mkdir(0o700)
-    cards.keep(card(), f"{private}/live")
+    graph_keys.keep(card(), f"{private}/live")
     for rank in (0, 1):
-        cards.keep(missed := card(11 + rank, larger, key="a2"), f"{private}/live")
+        graph_keys.keep(missed := card(11 + rank, larger, key="a2"), f"{private}/live")
         graph = Graph("0/0", 11, "f", "miss", seconds=5 + rank, card=missed._asdict())
         JobRecord("", [], started=10 + rank / 10, graphs=[graph]).write(str(private))
     [graph] = command.report()["graphs"]

@@ -14,7 +14,7 @@ from torchkiln.container.target import Target
 from torchkiln.engines import Bind, Launch, Oci
 from torchkiln.engines.launch import Attached, Invocation, container_name
 from torchkiln.util import this_machine
-from torchkiln_core.cache.place import SCRATCH_VARIABLES
+from torchkiln_core.cache.roots import SCRATCH_VARIABLES
 from torchkiln_core.image import layout
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.process import announce

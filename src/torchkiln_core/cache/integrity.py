@@ -59,7 +59,7 @@ def discard(path: str) -> None:
 
 
 def is_in_our_cache(path: str) -> bool:
-    """Whether `path` lies in a folder that torchkiln made for compiled code: see place.py."""
+    """Whether `path` lies in a folder that torchkiln made for compiled code: see roots.py."""
     folder = os.path.realpath(os.path.dirname(path))
     return bool(re.search(r"/torchkiln-\d+(\.\d)?/v\d+-[^/]+/", folder + "/"))
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..util.files import write_atomically
-from . import cards, integrity
+from . import graph_keys, integrity
 from .listener import Report
 
 FOLDER = "jobs"  # beside the live caches, and beside the snapshots
@@ -89,9 +89,9 @@ class JobRecord:
                 graph.status = "miss"
             # Under DDP one compile has a key for each bucket. A key's first letter names its cache.
             if details and (not graph.card or graph.card["key"][:1] == report.key[:1]):
-                card = cards.make(report.key, details, self.live)
+                card = graph_keys.make(report.key, details, self.live)
                 graph.card = graph.card or (card._asdict() if report.kind == "miss" else None)
-                cards.keep(card, self.live)
+                graph_keys.keep(card, self.live)
 
     def add_times(self) -> None:
         with self._lock:

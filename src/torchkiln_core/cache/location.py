@@ -14,7 +14,7 @@ from ..host import folders, launcher
 from ..host.folders import Folder
 from ..image import layout
 from ..image.packages import Packages
-from . import place
+from . import roots
 from .pruning import DEFAULT_CAP, parse_size
 
 # Each variable that says where compiled code goes, and its folder in the live cache.
@@ -66,23 +66,23 @@ class Location:
     @cached_property
     def store(self) -> str | None:
         """This uid's folder for snapshots. It need not be writable: a job then only restores."""
-        return place.private_folder(self.env["TORCHKILN_CACHE"]) if self.uses_snapshots else None
+        return roots.private_folder(self.env["TORCHKILN_CACHE"]) if self.uses_snapshots else None
 
     def _roots(self) -> list[str]:
         asked = self.env.get("TORCHKILN_CACHE")
-        usual = [root for root in place.default_roots(self.env) if root != asked]
+        usual = [root for root in roots.default_roots(self.env) if root != asked]
         return [asked, *usual] if asked and not self.uses_snapshots else usual
 
     def _problem_of_named(self, root: str, folder: Folder) -> str | None:
         """Why a place that the user named or mounted can't be used. A risky one gets a warning."""
         is_asked = root == self.env.get("TORCHKILN_CACHE")
-        if problem := folder.problem_for(place.LEAST if is_asked else place.ENOUGH):
+        if problem := folder.problem_for(roots.LEAST if is_asked else roots.ENOUGH):
             return problem.text
         if folder.is_network and not is_asked:
             return f"is on {folder.kind} (TORCHKILN_CACHE={root} would keep snapshots there)"
         if folder.is_network:
             self.warn(f"TORCHKILN_CACHE={root} is on {folder.kind}: {NETWORK_RISK}")
-        elif not is_asked and (cramped := folder.problem_for(place.ROOMY)):
+        elif not is_asked and (cramped := folder.problem_for(roots.ROOMY)):
             self.warn(f"{root} {cramped}, which a large model can fill; see `torchkiln cache info`")
         return None
 
@@ -90,15 +90,15 @@ class Location:
     def private(self) -> Folder | None:
         """This uid's folder in the best place to write."""
         asked, refused = self.env.get("TORCHKILN_CACHE"), {}
-        for root in (roots := self._roots()):
+        for root in (candidates := self._roots()):
             if root == asked or (root == layout.CACHE_VOLUME and os.path.ismount(root)):
                 if not (
-                    problem := self._problem_of_named(root, folder := place.examine_root(root))
+                    problem := self._problem_of_named(root, folder := roots.examine_root(root))
                 ):
                     break
                 refused[folder.path] = f"{'TORCHKILN_CACHE=' * (root == asked)}{root} {problem}"
         else:
-            if not (best := place.choose(map(place.examine_root, roots))):
+            if not (best := roots.choose(map(roots.examine_root, candidates))):
                 return None
             folder = best
         for why in (why for path, why in refused.items() if path != folder.path):
@@ -108,7 +108,7 @@ class Location:
     @property
     def passed_over(self) -> list[str]:
         """This uid's caches in places that jobs would prefer but can't use, such as a full one."""
-        found = filter(None, map(place.private_folder, self._roots()))
+        found = filter(None, map(roots.private_folder, self._roots()))
         chosen = self.private and self.private.path
         return list(filter(os.path.isdir, itertools.takewhile(lambda path: path != chosen, found)))
 
@@ -123,7 +123,7 @@ class Location:
         paths += [f"{self.packages.origin_of(n)}/{n}/__init__.py" for n in ("torch", "triton")]
         infos = {p: os.stat(p) for p in map(os.path.realpath, paths) if os.path.isfile(p)}
         marks = [f"{path} {info.st_size} {int(info.st_mtime)}" for path, info in infos.items()]
-        name = place.namespace(self.packages.stack.toolchain, place.cpu_type(), *marks)
+        name = roots.namespace(self.packages.stack.toolchain, roots.cpu_type(), *marks)
         return f"{self.private.path}/{name}"
 
     def cap(self, size: str | None = None) -> int:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from . import integrity, locks, place
+from . import integrity, locks, roots
 
 DEFAULT_CAP = "10G"
 # A bare number up to this is refused. Nobody means so few bytes, and it would empty the cache.
@@ -50,7 +50,7 @@ def _made_by_us(private: str) -> list[Path]:
 
 def namespaces(private: str) -> list[Path]:
     """The live caches in a user's folder: one for each toolchain and type of CPU."""
-    found = Path(private).glob(f"{place.FORMAT}-*")
+    found = Path(private).glob(f"{roots.FORMAT}-*")
     return sorted(path for path in found if path.is_dir() and not path.is_symlink())
 
 

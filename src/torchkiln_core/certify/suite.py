@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
-from ..cache import place
+from ..cache import roots
 from ..host import cpu, resources
 from ..util.check import Check
 from ..util.errors import KilnError, say
@@ -185,7 +185,7 @@ def _run_checks(
 
 
 def scratch_root() -> str:
-    if not (chosen := place.scratch_root(os.environ)):
+    if not (chosen := roots.scratch_root(os.environ)):
         raise KilnError("there is no local folder to compile in", "Mount one at /cache.")
     os.makedirs(chosen.path, exist_ok=True)
     return chosen.path

@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 
 from ..cache import pruning
-from ..cache.keeper import Keeper
+from ..cache.autosave import Keeper
 from ..cache.location import Location
 from ..cache.warm_start import WarmStart
 from ..image.packages import Packages

@@ -110,7 +110,11 @@ class Hook:
 
 def _save_for_workers(started: int, share_to: "str | None") -> None:
     has_pool = "multiprocessing.process" in sys.modules
-    if has_pool and "torchkiln_core.cache.keeper" not in sys.modules and "saving" not in skipped():
+    if (
+        has_pool
+        and "torchkiln_core.cache.autosave" not in sys.modules
+        and "saving" not in skipped()
+    ):
         from .for_workers import save
 
         save(started, share_to)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...cache import place
+from ...cache import roots
 from ...host import folders, probes
 from ...util.progress import threads
 from .checks import CHECKS
@@ -88,7 +88,7 @@ def examine(
     compiling: bool,
     more: Sequence[DoctorCheck] = (),
 ) -> Diagnosis:
-    started, root = time.monotonic(), place.scratch_root(env)
+    started, root = time.monotonic(), roots.scratch_root(env)
     with contextlib.ExitStack() as stack:
         scratch = None
         if root:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...cache.cards import Card
+from ...cache.graph_keys import GraphKey
 from ...cache.location import Location
 from ...image.packages import Packages
 from ...util.errors import KilnError
@@ -18,17 +18,17 @@ from .compare import ADVICE, Difference, differences, nearest
 MOST_SHOWN = 6  # differences of one graph
 
 
-def _causes(graph: dict[str, Any], known: Sequence[Card]) -> list[Difference]:
+def _causes(graph: dict[str, Any], known: Sequence[GraphKey]) -> list[Difference]:
     if graph["status"] == "hit":
         return []
     if graph["status"] == "uncached":
         return [Difference("uncached", f"torch will not cache it: {graph['reason']}")]
     lost = Difference("lost", "the same graph was compiled before, but torch found none that fits")
-    if not (card := Card.parse(json.dumps(graph["card"]))):
+    if not (card := GraphKey.parse(json.dumps(graph["card"]))):
         return [
             Difference("lost", "torch had only a part of it, or did not say what its key holds")
         ]
-    own = filter(None, (Card.parse(json.dumps(each)) for each in graph["earlier_cards"]))
+    own = filter(None, (GraphKey.parse(json.dumps(each)) for each in graph["earlier_cards"]))
     if not (other := nearest(card, [*known, *own])):
         return [Difference("new", "no cache that this job could see had any graph")]
     return differences(other, card) or [lost]

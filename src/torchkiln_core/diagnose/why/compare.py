@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ...cache.cards import Card
+from ...cache.graph_keys import GraphKey
 
 ADVICE = {
     "shape": "Warm the cache with this size too, or mark it with `torch._dynamo.mark_dynamic`.",
@@ -120,7 +120,7 @@ def _of_part(name: str, old: str | None, new: str | None) -> Iterator[Difference
         yield Difference("setting", _was_now(_IN_WORDS.get(name, what), old, new))
 
 
-def differences(old: Card, new: Card) -> list[Difference]:
+def differences(old: GraphKey, new: GraphKey) -> list[Difference]:
     changed = [n for n in {**new.parts, **old.parts} if old.parts.get(n) != new.parts.get(n)]
     plain = [name for name in changed if not _DERIVED.fullmatch(name)] or changed
     found = [d for n in plain for d in _of_part(n, old.parts.get(n), new.parts.get(n))]
@@ -140,7 +140,7 @@ def differences(old: Card, new: Card) -> list[Difference]:
     return found
 
 
-def _distance(old: Card, new: Card) -> tuple[float, float]:
+def _distance(old: GraphKey, new: GraphKey) -> tuple[float, float]:
     """How far apart two cards are. Of two at the same distance, the newer is nearer.
 
     One change, such as of the batch size, shows in many parts. So kinds of difference are counted.
@@ -153,7 +153,7 @@ def _distance(old: Card, new: Card) -> tuple[float, float]:
     return kinds + min(len(found), 99) / 100, -old.made
 
 
-def nearest(new: Card, known: Iterable[Card]) -> Card | None:
+def nearest(new: GraphKey, known: Iterable[GraphKey]) -> GraphKey | None:
     """The most similar of the earlier cards, from the same one of torch's two graph caches."""
     earlier = (card for card in known if card.made < new.made and card.key[:1] == new.key[:1])
     return min(earlier, key=lambda card: _distance(card, new), default=None)

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ...cache import cards, job_record, snapshots
-from ...cache.cards import Card
+from ...cache import graph_keys, job_record, snapshots
+from ...cache.graph_keys import GraphKey
 from ...cache.shared import PREFIX, trust
 from ...image import layout
 
@@ -36,12 +36,12 @@ def last_job(privates: Iterable[str]) -> list[dict[str, Any]]:
 
 def _packed(path: Path) -> Iterator[bytes]:
     with contextlib.suppress(*snapshots.UNREADABLE), zipfile.ZipFile(path) as archive:
-        names = (name for name in archive.namelist() if name.startswith(f"{cards.FOLDER}/"))
+        names = (name for name in archive.namelist() if name.startswith(f"{graph_keys.FOLDER}/"))
         yield from map(archive.read, names)
 
 
 def _texts(privates: Iterable[str], looked_in: Iterable[str]) -> Iterator[bytes]:
-    for path in (p for each in privates for p in Path(each).glob(f"*/{cards.FOLDER}/*.json")):
+    for path in (p for each in privates for p in Path(each).glob(f"*/{graph_keys.FOLDER}/*.json")):
         with contextlib.suppress(OSError):
             yield path.read_bytes()
     packed = list(Path(layout.BAKED_SNAPSHOTS).glob("*/*.zip"))
@@ -53,8 +53,8 @@ def _texts(privates: Iterable[str], looked_in: Iterable[str]) -> Iterator[bytes]
         yield from _packed(path)
 
 
-def known_cards(privates: Iterable[str], looked_in: Iterable[str]) -> list[Card]:
+def known_cards(privates: Iterable[str], looked_in: Iterable[str]) -> list[GraphKey]:
     """The oldest of each key in each cache."""
-    found = filter(None, map(Card.parse, _texts(privates, looked_in)))
+    found = filter(None, map(GraphKey.parse, _texts(privates, looked_in)))
     newest_first = sorted(found, key=lambda card: card.made, reverse=True)
     return list({(card.cache, card.key): card for card in newest_first}.values())

@@ -7,7 +7,7 @@ import os
 import tempfile
 from functools import partial
 
-from ...cache import needs, place, pruning
+from ...cache import folder_requirements, pruning, roots
 from ...cache.location import NETWORK_RISK, PRECOMPILE, VARIABLES, flag_to_add
 from ...host import folders
 from ...host.folders import MB
@@ -18,20 +18,20 @@ from .paths import link_if_unusable
 def _other_tmpdir(job: Job, free: int) -> str | None:
     """A folder with more room than `free`."""
     ours = [f"{job.cache.private.path}/tmp"] if job.cache.private else []
-    plain = [path for path in ours if not needs.path_problem("TMPDIR", path)]
+    plain = [path for path in ours if not folder_requirements.path_problem("TMPDIR", path)]
     usual = ("/tmp", *plain, "/var/tmp", "/dev/shm", *ours)
     found = (folders.examine(path) for path in usual if path in ours or os.path.isdir(path))
-    fit = [f for f in found if not f.problem_for(place.LEAST, ["sockets"]) and f.free > free]
-    roomy = [folder for folder in fit if not folder.problem_for(place.ENOUGH, [])]
+    fit = [f for f in found if not f.problem_for(roots.LEAST, ["sockets"]) and f.free > free]
+    roomy = [folder for folder in fit if not folder.problem_for(roots.ENOUGH, [])]
     return job.cache.make_folder((roomy or fit)[0].path) if fit else None
 
 
 def provide_tmpdir(job: Job) -> None:
     theirs = job.env.get("TMPDIR")
     path = theirs or "/tmp"
-    folder, room = folders.examine(path), place.LEAST if theirs else place.ENOUGH
+    folder, room = folders.examine(path), roots.LEAST if theirs else roots.ENOUGH
     problem = folder.problem_for(room, ["sockets"]) if os.path.isdir(path) else "does not exist"
-    is_only_small = os.path.isdir(path) and not folder.problem_for(place.LEAST, ["sockets"])
+    is_only_small = os.path.isdir(path) and not folder.problem_for(roots.LEAST, ["sockets"])
     if problem and (other := _other_tmpdir(job, folder.free if is_only_small else 0)):
         job.settings.change("TMPDIR", other, f"{'TMPDIR=' if theirs else ''}{path} {problem}")
     link_if_unusable(job, "TMPDIR")
@@ -42,7 +42,7 @@ def provide_tmpdir(job: Job) -> None:
 
 def _folder_problem(job: Job, name: str, path: str) -> str | None:
     folder = folders.examine(path)
-    if problem := folder.problem_for(place.LEAST, needs.of_folder(name)):
+    if problem := folder.problem_for(roots.LEAST, folder_requirements.of_folder(name)):
         return problem.text
     if folder.is_network:
         job.warn(f"{name}={path} is on {folder.kind}: {NETWORK_RISK}")
@@ -57,7 +57,7 @@ def _users_triton_folder(job: Job) -> str | None:
     for name, below in (("TORCHINDUCTOR_CACHE_DIR", "triton"), ("TRITON_HOME", ".triton/cache")):
         if parent := job.settings.users(name):
             folder = os.path.abspath(os.path.join(parent, below))
-            if not folders.examine(folder).problem_for(place.LEAST, needs=()):
+            if not folders.examine(folder).problem_for(roots.LEAST, needs=()):
                 return folder
     return None
 
@@ -82,7 +82,7 @@ def place_caches(job: Job) -> None:
                 f"there is no local folder to write, so nothing can be compiled. {flag_to_add()}"
             )
         return
-    if private.free < place.ENOUGH:
+    if private.free < roots.ENOUGH:
         job.warn(
             f"the cache, {private.path}, has only {private.free // MB} MB free. {flag_to_add()}"
         )

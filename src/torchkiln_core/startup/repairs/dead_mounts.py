@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from ...cache import place, shared
+from ...cache import roots, shared
 from ...host import folders
 from ...image import layout
 from ...util import deadline
@@ -57,7 +57,7 @@ def _silent(paths: Sequence[str]) -> list[str]:
 def pass_over(job: Job) -> None:
     named = {name: value.split(":") for name, value in job.env.items() if _LISTS.fullmatch(name)}
     for name, value in job.env.items():
-        if name in (*FOR_TOOLS, *place.SCRATCH_VARIABLES) or _FOR_DATA.fullmatch(name):
+        if name in (*FOR_TOOLS, *roots.SCRATCH_VARIABLES) or _FOR_DATA.fullmatch(name):
             named[name] = [value]
     paths = {layout.CACHE_VOLUME, *(p for each in named.values() for p in each if p[:1] == "/")}
     known = {path for path in paths if job.inherited.knows("dead", path)}

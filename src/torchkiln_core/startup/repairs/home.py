@@ -9,7 +9,7 @@ import re
 import shutil
 from collections.abc import Mapping
 
-from ...cache import place
+from ...cache import roots
 from ...host import folders, launcher
 from ...host.mounts import Mount
 from ...image import layout
@@ -56,7 +56,7 @@ def why_it_will_not_last(
     for pattern, what in _TEMPORARY_VOLUMES.items():
         if re.search(pattern, mount.root):
             return what
-    scratch = [env.get(name, "") for name in place.SCRATCH_VARIABLES if name != "TMPDIR"]
+    scratch = [env.get(name, "") for name in roots.SCRATCH_VARIABLES if name != "TMPDIR"]
     if any(env.get(name) for name in _JOB_IDS):
         scratch += [env.get("TMPDIR", ""), "/tmp", "/var/tmp"]
     if any(os.path.isabs(folder) and folders.is_inside(path, folder) for folder in scratch):
@@ -130,7 +130,7 @@ def _redirect(job: Job, name: str, usual: str, depth: int = 0, loud: bool = Fals
     folder = os.path.abspath(os.path.expanduser(theirs or usual))
     problem = folders.write_problem(folder)
     if name == "TRITON_HOME" and not problem:  # Triton 2.2 dumps there on every compile
-        problem = folders.examine(folder).problem_for(place.LEAST, needs=())
+        problem = folders.examine(folder).problem_for(roots.LEAST, needs=())
     if not problem or not folders.answers(folder) or not job.cache.private:
         return
     stand_in = job.cache.make_folder(

@@ -6,7 +6,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from ...cache import needs, place
+from ...cache import folder_requirements, roots
 from ...cache.location import VARIABLES
 from ...host import folders
 from ..inherited import checksum
@@ -30,9 +30,11 @@ def make_absolute(job: Job) -> None:
 
 def _link_to(job: Job, name: str, target: str) -> str | None:
     """Make a link to `target`. Its name is the same in every job, since ninja records paths."""
-    for root in ("/tmp", *place.default_roots(job.env)):  # the cache may be emptied
-        link = f"{(private := place.private_folder(root))}/{checksum(target)}"
-        if private and not (needs.path_problem(name, link) or folders.write_problem(private)):
+    for root in ("/tmp", *roots.default_roots(job.env)):  # the cache may be emptied
+        link = f"{(private := roots.private_folder(root))}/{checksum(target)}"
+        if private and not (
+            folder_requirements.path_problem(name, link) or folders.write_problem(private)
+        ):
             if not job.act:
                 return link
             with contextlib.suppress(OSError):
@@ -46,12 +48,12 @@ def _link_to(job: Job, name: str, target: str) -> str | None:
 
 def link_if_unusable(job: Job, name: str) -> None:
     """Reach the folder through a link with a short, plain path."""
-    if not (problem := needs.path_problem(name, value := job.env.get(name, ""))):
+    if not (problem := folder_requirements.path_problem(name, value := job.env.get(name, ""))):
         return
     # The link stands for as little as will do: a cleaner is less likely to remove that.
     for top in [*reversed(Path(value).parents), Path(value)]:
         below = Path(value).relative_to(top)
-        if (name == "TMPDIR" and below.parts) or needs.path_problem(name, str(below)):
+        if (name == "TMPDIR" and below.parts) or folder_requirements.path_problem(name, str(below)):
             continue
         if link := _link_to(job, name, str(top)):
             is_users = job.settings.users(name) is not None

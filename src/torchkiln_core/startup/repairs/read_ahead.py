@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...host import resources
-from ...image import layout, reads
+from ...image import block_lists, layout
 from ...util import deadline
 from ..job import Job
 from . import workers
@@ -50,7 +50,7 @@ def _start(job: Job, name: str, lists: Sequence[object]) -> None:
         # Each mount has its own memory. The file stays locked for as long as this process lives.
         lock = os.open(f"{folder}/{image.st_dev}-{name}", os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        program = Path(reads.__file__).with_name("reader.py")
+        program = Path(block_lists.__file__).with_name("read_blocks.py")
         command = [sys.executable, "-IS", *map(str, [program, threads, os.getpid(), *lists])]
         nowhere = subprocess.DEVNULL
         reader = subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere)
@@ -71,4 +71,4 @@ def for_torch(job: Job) -> None:
 def for_this_job(job: Job) -> None:
     """Read what earlier jobs read. This runs after the snapshots, which bring their lists."""
     if job.cache.live and "read-ahead" not in job.skipped:
-        _start(job, "job", reads.lists_in(Path(job.cache.live)))
+        _start(job, "job", block_lists.lists_in(Path(job.cache.live)))

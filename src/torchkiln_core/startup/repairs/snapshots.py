@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...cache import shared, this_job
 from ...cache.pruning import DEFAULT_CAP
-from ...image import layout, reads
+from ...image import block_lists, layout
 from ...util.deadline import waiting_for
 from ..job import Job
 from .caches import cap_of
@@ -71,7 +71,7 @@ def open_shared(job: Job) -> None:
     _warn_of_own_folders(job, "shared caches")
     with waiting_for(f"the shared cache {job.env[shared.READ_FROM]}"):
         this_job.shared = fetch.SharedCaches(tops, Path(live), _cap(job), job.warn)
-        this_job.fetch(reads.key())
+        this_job.fetch(block_lists.key())
 
 
 def _has_graphs(job: Job, live: str) -> bool:
@@ -90,8 +90,8 @@ def _has_graphs(job: Job, live: str) -> bool:
 def keep_what_is_compiled(job: Job) -> None:
     if not (job.act and (live := job.cache.live)):
         return
+    from ...cache.autosave import Keeper
     from ...cache.job_record import JobRecord
-    from ...cache.keeper import Keeper
 
     this_job.live, warm_start = live, _warm_start(job, live)
     looked_in = [*filter(None, [job.cache.store]), *map(str, _shared_folders(job))]

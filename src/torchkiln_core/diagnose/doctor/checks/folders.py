@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ....cache import needs, place
+from ....cache import folder_requirements, roots
 from ....cache.location import VARIABLES, flag_to_add
 from ....host import folders
 from ....host.folders import MB, Folder
@@ -31,7 +31,7 @@ class Use(NamedTuple):
     path: str
     fatal: bool = True
     kind: str | None = None  # if it has one of its own
-    room: int = place.LEAST
+    room: int = roots.LEAST
     named: str | None = None  # the variable's value, if `path` lies below that
 
 
@@ -62,7 +62,7 @@ def uses(subject: Subject) -> Iterator[Use]:
         yield Use("Triton's cache", "TRITON_CACHE_DIR", own or f"{parent}/.triton/cache")
     if tmp:  # Inductor's precompiled header goes there, whatever its cache variable says
         header = subject.torch >= (2, 8)
-        room = place.ENOUGH if header else place.LEAST
+        room = roots.ENOUGH if header else roots.LEAST
         yield Use(
             "the temporary folder",
             "TMPDIR",
@@ -79,10 +79,12 @@ def uses(subject: Subject) -> Iterator[Use]:
 
 def finding_for(use: Use, folder: Folder, *, in_closed_home: bool) -> Finding | None:
     where = f"{use.what}, {use.path}"
-    problem = folder.problem_for(use.room, needs.of_folder(use.variable))
+    problem = folder.problem_for(use.room, folder_requirements.of_folder(use.variable))
     if use.variable == "TORCHINDUCTOR_CACHE_DIR" and not os.path.isabs(use.path):
         problem = problem or Problem("spelling", "is relative, and g++ is run in another folder")
-    if not (problem := problem or needs.path_problem(use.variable, use.named or use.path)):
+    if not (
+        problem := problem or folder_requirements.path_problem(use.variable, use.named or use.path)
+    ):
         if not folder.is_network or use.variable in ("HOME", "TMPDIR"):
             return None
         evidence = f"{where}, is on {folder.kind}"
@@ -95,7 +97,7 @@ def finding_for(use: Use, folder: Folder, *, in_closed_home: bool) -> Finding | 
             None if use.kind else "cache-dir-noexec"
         )  # those with a kind of their own hold no code
     elif problem.id == "full":
-        small_tmp = use.variable == "TMPDIR" and not folder.problem_for(place.LEAST, ())
+        small_tmp = use.variable == "TMPDIR" and not folder.problem_for(roots.LEAST, ())
         kind = "apptainer-64mb-tmpfs" if small_tmp else "quota-full"
     elif use.kind or in_closed_home:
         kind = use.kind or "home-unwritable"
@@ -105,7 +107,7 @@ def finding_for(use: Use, folder: Folder, *, in_closed_home: bool) -> Finding | 
 
 
 def spare_folder(subject: Subject) -> Folder | None:
-    return place.choose(map(place.examine_root, place.default_roots(subject.given)))
+    return roots.choose(map(roots.examine_root, roots.default_roots(subject.given)))
 
 
 def making(subject: Subject, part: str) -> tuple[str, tuple[str, ...]] | None:
@@ -136,7 +138,7 @@ def _in_an_image(subject: Subject) -> Reports:
     if not (spare := spare_folder(subject)):
         advice = f"{flag_to_add()}."
         yield Finding("cache-read-only", "no local folder can be written", advice=advice)
-    elif spare.free < place.ENOUGH:
+    elif spare.free < roots.ENOUGH:
         evidence = f"the roomiest local folder, {spare.path}, has {spare.free // MB} MB free"
         yield Finding("apptainer-64mb-tmpfs", evidence, advice=f"{flag_to_add()}.", fatal=False)
     yield Passed("the start-up repairs find a place for every cache")

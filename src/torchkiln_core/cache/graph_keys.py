@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from ..host import cpu
 from ..util.files import write_atomically
-from . import place
+from . import roots
 from .location import VARIABLES
 
 FOLDER = "graphs"
@@ -31,7 +31,7 @@ _SETTING = re.compile(
 _NEVER = re.compile(r".*(_DIR|_HOST|_PORT|_URL|_HOME|_TOKEN|COMPILE_THREADS|LIBCUDA_PATH)")
 
 
-class Card(NamedTuple):
+class GraphKey(NamedTuple):
     key: str
     made: float
     parts: dict[str, str]  # of the key
@@ -41,7 +41,7 @@ class Card(NamedTuple):
     stack: str  # torch, Triton and the compilers, in words
 
     @classmethod
-    def parse(cls, text: str | bytes) -> Card | None:
+    def parse(cls, text: str | bytes) -> GraphKey | None:
         with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
             data = json.loads(text)
             tables = [{str(k): str(v) for k, v in data[n].items()} for n in ("parts", "variables")]
@@ -78,7 +78,7 @@ def _autograd_settings() -> dict[str, str]:
 
 
 def _cpu() -> str:
-    features = hashlib.sha256(place.cpu_type().encode()).hexdigest()[:6]
+    features = hashlib.sha256(roots.cpu_type().encode()).hexdigest()[:6]
     return f"{cpu.name()} (features {features})"
 
 
@@ -89,7 +89,7 @@ def _stack(live: str) -> str:
     return f"{', '.join(versions)}, image {image}"
 
 
-def make(key: str, details: str, live: str) -> Card:
+def make(key: str, details: str, live: str) -> GraphKey:
     parts = parts_of(details)
     variables = {
         name: value
@@ -98,10 +98,10 @@ def make(key: str, details: str, live: str) -> Card:
     }
     parts |= _autograd_settings() if "autograd_config" in parts else {}
     where = (os.path.basename(live), _cpu(), _stack(live))
-    return Card(key, time.time(), parts, variables, *where)
+    return GraphKey(key, time.time(), parts, variables, *where)
 
 
-def keep(card: Card, live: str) -> None:
+def keep(card: GraphKey, live: str) -> None:
     """The first card of a key stays: its time says since when the cache has had that graph."""
     if not (path := Path(live, FOLDER, f"{card.key}.json")).exists():
         write_atomically(path, json.dumps(card._asdict()))

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Callable
 
 from ..host.launcher import local_rank
-from ..image import reads
+from ..image import block_lists
 from ..util import deadline
 from ..util.errors import KilnError
 from ..util.notices import tell
-from . import listener, quiet, this_job
+from . import debounce, listener, this_job
 from .job_record import JobRecord
 from .listener import Report
 from .shared import offer
@@ -66,10 +66,10 @@ class Keeper:
     def _activate(self) -> None:
         if not self._is_active:
             self._is_active = True
-            quiet.watch(self._look, self.keep)
+            debounce.watch(self._look, self.keep)
 
     def _look(self) -> object:
-        return self._reports, quiet.signs_in(str(self.warm_start.live))
+        return self._reports, debounce.signs_in(str(self.warm_start.live))
 
     def _hear(self, report: Report) -> None:
         try:
@@ -104,7 +104,7 @@ class Keeper:
         with contextlib.suppress(OSError):
             record.write(str(live.parent))
             if any(each.status == "miss" for each in record.graphs):
-                reads.record(live)
+                block_lists.record(live)
                 if store:
                     record.write(str(store.parents[1]))
         is_first_rank = local_rank(os.environ) in (None, "0")

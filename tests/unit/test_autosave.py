@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from torchkiln_core.cache import keeper, snapshots
+from torchkiln_core.cache import autosave, snapshots
 from torchkiln_core.cache.job_record import Graph, JobRecord
 from torchkiln_core.cache.warm_start import WarmStart
 
@@ -15,9 +15,9 @@ from torchkiln_core.cache.warm_start import WarmStart
 def test_only_a_nodes_first_rank_says_that_the_job_was_cold(tmp_path, monkeypatch, variable, rank):
     said, live = [], tmp_path / "v1-image-cpu"
     monkeypatch.setenv(variable, rank)
-    monkeypatch.setattr(keeper, "tell", said.append)
+    monkeypatch.setattr(autosave, "tell", said.append)
     record = JobRecord(str(live), [], graphs=[Graph("0/0", 0, status="uncached", seconds=60)])
-    keeper.Keeper(WarmStart.of(live, None), None, record, was_warm=True).keep()
+    autosave.Keeper(WarmStart.of(live, None), None, record, was_warm=True).keep()
     assert len(said) == (rank == "0")
 
 
@@ -30,7 +30,7 @@ def test_a_job_shares_only_its_own_work_and_lists_the_earlier_work_once(tmp_path
 
     write("graphs/earlier.json")
     warm_start.save()
-    job = keeper.Keeper(warm_start, tmp_path / "team", None, was_warm=True)
+    job = autosave.Keeper(warm_start, tmp_path / "team", None, was_warm=True)
     with mock.patch.object(
         WarmStart, "saved_before", autospec=True, side_effect=WarmStart.saved_before
     ) as listing:

@@ -1,7 +1,7 @@
 """Read the blocks that some lists name, so that the job finds them in memory.
 
-Usage: reader.py THREADS PARENT LIST... It is a program of its own, since a job's threads would wait
-for its interpreter's lock after every read. It imports next to nothing, and ends with its parent.
+Usage: read_blocks.py THREADS PARENT LIST... It is a program of its own, since a job's threads would
+wait for its interpreter's lock after every read. It imports next to nothing, and ends with the job.
 """
 
 from __future__ import annotations

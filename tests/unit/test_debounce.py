@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchkiln_core.cache.quiet import AGAIN_AFTER, LOOK_EVERY, QUIET_AFTER, Quiet
+from torchkiln_core.cache.debounce import AGAIN_AFTER, LOOK_EVERY, QUIET_AFTER, Quiet
 
 
 @given(st.sets(st.integers(1, 40)))
