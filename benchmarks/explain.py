@@ -3,14 +3,12 @@
 python benchmarks/explain.py
 """
 
-import io
 import itertools
 import string
 import time
 
-from torchkiln_core.diagnose.explain.catalog import KINDS
-from torchkiln_core.diagnose.explain.match import find
-from torchkiln_core.diagnose.explain.text import pieces
+from torchkiln_core.failures.catalog import KINDS
+from torchkiln_core.failures.match import find_in_text
 
 SMALL, LARGE = 1_200_000, 4_800_000
 EVERY_MESSAGE = sorted({sign.text for kind in KINDS.values() for sign in kind.signs})
@@ -27,20 +25,20 @@ LOGS = {
 }
 
 
-def log_of(unit: str, size: int) -> bytes:
+def log_of(unit: str, size: int) -> str:
     first, *rest = (unit * (size // len(unit) + 1)).split("@")
     words = map("".join, itertools.product(string.ascii_lowercase, repeat=4))
-    return (first + "".join(next(words) + part for part in rest)).encode()[:size]
+    return (first + "".join(next(words) + part for part in rest))[:size]
 
 
-def seconds(data: bytes) -> float:
+def seconds(log: str) -> float:
     started = time.process_time()
-    find(pieces(io.BytesIO(data)))
+    find_in_text(log)
     return time.process_time() - started
 
 
 def main() -> None:
-    seconds(" ".join(EVERY_MESSAGE).encode())  # compiles the patterns
+    seconds(" ".join(EVERY_MESSAGE))  # compiles the patterns
     print(f"{'CPU seconds':28} {SMALL / 1e6:4} MB {LARGE / 1e6:4} MB  ratio")
     for name, unit in LOGS.items():
         small, large = (seconds(log_of(unit, size)) for size in (SMALL, LARGE))

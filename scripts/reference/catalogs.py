@@ -8,7 +8,7 @@ from torchkiln_core.certify.miscompiles.declare import CPU, GPU
 from torchkiln_core.certify.miscompiles.known import MISCOMPILES
 from torchkiln_core.certify.scenarios.catalog import SCENARIOS
 from torchkiln_core.certify.scenarios.declare import Scenario
-from torchkiln_core.diagnose.explain.catalog import KINDS
+from torchkiln_core.failures.catalog import KINDS
 from torchkiln_core.patches import declare
 from torchkiln_core.patches.catalog import PATCHES
 from torchkiln_core.util.versions import release

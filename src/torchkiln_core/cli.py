@@ -55,9 +55,9 @@ def _doctor(args: argparse.Namespace) -> int:
 
 
 def _explain(args: argparse.Namespace) -> int:
-    from .diagnose.explain import command
+    from .diagnose import explain
 
-    return command.run(args.log, args.json)
+    return explain.run(args.log, args.json)
 
 
 def _verify(args: argparse.Namespace) -> int:

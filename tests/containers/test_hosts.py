@@ -182,7 +182,7 @@ def test_a_restore_of_small_files_leaves_half_of_the_disk_free(shell):
 @pytest.mark.parametrize(
     ("setup", "says"),
     [
-        ("export TORCH_LOGS=nonsense", "TORCH_LOGS=nonsense is the cause"),
+        ("export TORCH_LOGS=nonsense", "It is TORCH_LOGS"),
         ("echo > sympy.py", "sympy.py was imported in place of the module"),
         ("echo > random.py", "random.py was imported in place of the module"),
         (

@@ -12,7 +12,7 @@ from support import ROOT, torchkiln_in_process
 from torchkiln_core.diagnose.doctor.checks.folders import Use, finding_for
 from torchkiln_core.diagnose.doctor.finding import Edit
 from torchkiln_core.diagnose.doctor.redact import redact
-from torchkiln_core.diagnose.explain.catalog import KINDS
+from torchkiln_core.failures.catalog import KINDS
 from torchkiln_core.host.folders import MB, Folder
 from torchkiln_core.util.errors import Problem
 

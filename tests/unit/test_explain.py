@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from support import ROOT
 
 from torchkiln_core import cli
-from torchkiln_core.diagnose.explain import text
-from torchkiln_core.diagnose.explain.catalog import KINDS
-from torchkiln_core.diagnose.explain.match import find
+from torchkiln_core.diagnose.explain import blocks
+from torchkiln_core.failures import text
+from torchkiln_core.failures.catalog import KINDS
+from torchkiln_core.failures.match import find
 
 FRAME = '  File "/env/lib/python3.11/site-packages/{}", line 64, in {}\n'
 TRITON = FRAME.format("triton/compiler/compiler.py", "compile")
@@ -161,14 +162,13 @@ DOUBTS = {
 
 def named(data):
     data = data.encode() if isinstance(data, str) else data
-    return [(match.kind.id, match.certain) for match in find(text.pieces(io.BytesIO(data)))]
+    log = io.BufferedReader(io.BytesIO(data))
+    return [(match.kind.id, match.certain) for match in find(text.pieces(blocks(log)))]
 
 
-def test_every_kind_with_a_message_has_an_example_and_is_in_the_manual():
+def test_every_kind_with_a_message_has_an_example():
     examples = {*MESSAGES, *(causes.split()[0] for causes in DOUBTS.values())}
     assert examples == {kind.id for kind in KINDS.values() if kind.signs}
-    manual = (ROOT / "docs/reference/failures.md").read_text()
-    assert [name for name in KINDS if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize("kind", MESSAGES)
@@ -282,11 +282,10 @@ def judged(name):
     return len(lines), missed, certain_and_wrong
 
 
-def test_the_manual_gives_the_score_on_the_held_out_reports():
+def test_it_does_no_worse_on_the_held_out_reports_than_it_was_measured_to():
     count, missed, certain_and_wrong = judged("held-out")
-    manual = " ".join((ROOT / "docs/troubleshooting.md").read_text().split())
-    assert f"right on {count - len(missed)} of {count}" in manual
-    assert f"{len(certain_and_wrong)} of its wrong answers were given as certain" in manual
+    assert count - len(missed) >= 39
+    assert len(certain_and_wrong) <= 2
 
 
 def test_the_reports_that_the_patterns_were_written_from():

@@ -1,12 +1,16 @@
 """The time that `explain` takes is linear in its input. Nothing here is timed."""
 
-import io
-from re import _parser
+import sys
 
 import pytest
 
-from torchkiln_core.diagnose.explain import match, text
-from torchkiln_core.diagnose.explain.catalog import KINDS
+from torchkiln_core.failures import match, text
+from torchkiln_core.failures.catalog import KINDS
+
+if sys.version_info >= (3, 11):
+    from re import _parser
+else:
+    import sre_parse as _parser
 
 WIDE, WIDEST = 60, 1000
 
@@ -51,7 +55,7 @@ def test_patterns_see_a_bounded_part_of_a_piece(monkeypatch, message, ending):
             for n in range(count)
         )
         data = "".join(f"{message} {word:x<40}{ending}" for word in words).encode()
-        match.find(text.pieces(io.BytesIO(data)))
+        match.find(text.pieces([data]))
         return sum(seen)
 
     assert 0 < work(6_000) < 1.2 * work(2_000)

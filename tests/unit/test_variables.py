@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchkiln_core.certify import post_mortem
 from torchkiln_core.compat import arch_list
 from torchkiln_core.host import variables
 from torchkiln_core.startup.job import Job
@@ -94,38 +93,3 @@ def test_an_allocator_setting_goes_only_if_it_is_malformed(value, stays):
 def test_openmp_gives_as_many_threads_as_torch_asks_for(env, changed):
     keep_teams_whole(Job(after := dict(env), act=True))
     assert {name: value for name, value in after.items() if value != env.get(name)} == changed
-
-
-def traceback(*files, function="f", error="ValueError"):
-    frames = (f'  File "/opt/site-packages/{file}.py", line 1, in {function}\n' for file in files)
-    return "".join(frames) + error
-
-
-@pytest.mark.parametrize(
-    ("text", "last_word"),
-    [
-        (traceback("torch/__init__", function="<module>"), "import torch"),
-        (traceback("torch/_dynamo/convert_frame", "torch/_inductor/codecache"), "graph"),
-        (traceback("torch/utils/cpp_extension"), "torch-extension"),
-        (traceback("triton/compiler/compiler"), "triton"),
-        (traceback("torch/_dynamo/eval_frame", "torch/nn/modules/linear"), None),
-        (traceback("torch/_dynamo/exc", error="torch._dynamo.exc.Unsupported: no"), None),
-        ('  File "train.py", line 3, in <module>\nKeyError: 1', None),
-    ],
-)
-def test_a_crash_is_tried_again_only_if_it_came_from_importing_or_compiling(text, last_word):
-    assert (post_mortem.small_job(text) or [None])[-1] == last_word
-
-
-def test_a_likely_cause_is_given_only_for_a_crash_in_the_stack():
-    error = "OSError: [Errno 12] Cannot allocate memory"
-    in_stack = post_mortem.known_cause(traceback("torch/_inductor/codecache", error=error))
-    assert in_stack.startswith("perhaps host-memory-limit: ")
-    assert post_mortem.known_cause(traceback("pandas/io", error=error)) is None
-
-
-def test_what_every_launcher_sets_is_not_suspect():
-    usual = {"OMP_NUM_THREADS": "1", "LANG": "C.UTF-8", "CUDA_VISIBLE_DEVICES": "0", "RANK": "0"}
-    env = usual | {"TORCH_LOGS": "nonsense", "MKL_NUM_THREADS": "", "TRITON_CACHE_DIR": "/ours"}
-    users = env.keys() - {"TRITON_CACHE_DIR"}
-    assert sorted(post_mortem.suspects(env, users)) == ["MKL_NUM_THREADS", "TORCH_LOGS"]

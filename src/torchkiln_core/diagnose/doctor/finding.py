@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, MutableMapping
 from typing import NamedTuple, Union
 
-from ..explain.catalog import KINDS
+from ...failures.catalog import KINDS
 
 
 class Edit(NamedTuple):

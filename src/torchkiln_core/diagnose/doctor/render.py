@@ -7,8 +7,8 @@ import platform
 from typing import Any
 
 from ... import __version__
+from ...failures.catalog import KINDS
 from ...util.versions import dotted
-from ..explain.catalog import KINDS
 from .examine import Diagnosis
 from .redact import redact
 

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import atexit
-import json
 import os
 import sys
 import traceback
 
-from ...util import process
 from ...util.notices import tell
-from ...util.relaunch import PACKAGE, python_calling
 from ..job import Job
 from ..shadowing import shadowing_file
 
 _MOST_TEXT = 200_000
-SECONDS = 90
 
 
-def _explain(job: Job, owner: int) -> None:
+def _explain(owner: int) -> None:
     error = getattr(sys, "last_value", None)  # Python sets it when an exception ends the program
     if not isinstance(error, Exception) or os.getpid() != owner or hasattr(sys, "ps1"):
         return
@@ -26,11 +22,13 @@ def _explain(job: Job, owner: int) -> None:
     if line := shadowing_file(text):
         tell(line)
         return
-    users = [name for name in os.environ if job.settings.users(name) is not None]
-    python, *rest = python_calling(f"{PACKAGE}.certify.post_mortem", "main")
-    crash = json.dumps({"traceback": text[-_MOST_TEXT:], "users": users})
-    process.run([python, "-IBS", *rest], text=crash, timeout=SECONDS, stderr=None)
+    try:
+        from ...failures.crash import advice  # only now, since the catalog is large
+    except (ImportError, MemoryError, OSError):  # the job may have died for want of memory or files
+        return
+    for line in advice(text[-_MOST_TEXT:]):
+        tell(line)
 
 
-def explain_at_exit(job: Job) -> None:
-    atexit.register(_explain, job, os.getpid())
+def explain_at_exit(_job: Job) -> None:
+    atexit.register(_explain, os.getpid())

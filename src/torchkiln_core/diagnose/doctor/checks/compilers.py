@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 
 from ....cache.location import PRECOMPILE
+from ....failures.match import in_text
 from ....host import probes
 from ....startup.repairs.libraries import LIBSTDCXX
 from ....util.process import Result
-from ...explain.match import in_text
 from ..culprits import blame_variable
 from ..declare import doctor_check
 from ..finding import Edit, Finding, Passed, Reports, Skipped

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from ....failures.match import in_text
 from ....util.errors import say
 from ....util.progress import threads
-from ...explain.match import in_text
 from ..culprits import blame_variable
 from ..declare import doctor_check
 from ..finding import Edit, Finding, Passed, Reports, Skipped

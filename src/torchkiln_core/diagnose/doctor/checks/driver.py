@@ -7,11 +7,11 @@ import os
 import shlex
 
 from ....compat import releases
+from ....failures.match import in_text
 from ....host import driver, launcher, probes
 from ....util.process import last_error
 from ....util.relaunch import python_calling
 from ....util.versions import dotted
-from ...explain.match import in_text
 from .. import python_probe
 from ..declare import doctor_check
 from ..finding import Edit, Finding, Passed, Reports, Skipped

@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from ....compat import releases
+from ....failures.match import in_text
 from ....host import probes
 from ....startup.foreign_packages import NEEDED, PINNED
 from ....startup.repairs.libraries import LIBSTDCXX, OPENED_LATER
 from ....util.process import last_error
 from ....util.versions import dotted, release
-from ...explain.match import in_text
 from ..culprits import blame_variable
 from ..declare import doctor_check
 from ..finding import Edit, Finding, Passed, Reports, Skipped

@@ -10,11 +10,11 @@ from itertools import islice
 from pathlib import Path
 
 from ....compat import arch_list, ptxas
+from ....failures.match import in_text
 from ....host import probes
 from ....util.errors import Problem
 from ....util.process import Result, last_error
 from ....util.versions import dotted, release
-from ...explain.match import in_text
 from ..culprits import blame_variable
 from ..declare import doctor_check
 from ..finding import Edit, Finding, Passed, Reports, Skipped

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import codecs
+import gzip
+import io
 import json
 import sys
 import zlib
-from gzip import BadGzipFile
+from collections.abc import Iterator
 
-from ...util.errors import CHECK_FAILED, KilnError
-from .match import Match, find
-from .text import pieces
+from ..failures import text
+from ..failures.match import Match, find
+from ..util.errors import CHECK_FAILED, KilnError
 
 UNKNOWN = (
     "This text holds no failure that torchkiln knows.\n"
@@ -19,13 +22,27 @@ UNKNOWN = (
 UNPROVEN = "This text does not prove a cause. For each message, the likeliest comes first."
 
 
+def blocks(log: io.BufferedReader) -> Iterator[bytes]:
+    """The log in UTF-8. It may be packed with gzip, or in UTF-16 as PowerShell saves it."""
+    file = gzip.GzipFile(fileobj=log) if log.peek(2).startswith(b"\x1f\x8b") else log
+    block = file.read(text.PIECE)
+    is_utf_16 = block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    decoder = codecs.getincrementaldecoder("utf-16" if is_utf_16 else "utf-8-sig")("replace")
+    while block:
+        yield decoder.decode(block).encode()
+        try:
+            block = file.read(text.PIECE)
+        except EOFError:  # the job was killed while its log was packed
+            return
+
+
 def _read(name: str) -> list[Match]:
     if name == "-" and (sys.stdin is None or sys.stdin.isatty()):
         raise KilnError("explain needs a log", "Name a file, or pipe the text in.")
     try:
-        with open(0 if name == "-" else name, "rb", buffering=0) as stream:
-            return find(pieces(stream))
-    except (BadGzipFile, EOFError, zlib.error):
+        with open(0 if name == "-" else name, "rb") as log:
+            return find(text.pieces(blocks(log)))
+    except (gzip.BadGzipFile, EOFError, zlib.error):
         raise KilnError(
             f"{name} is a damaged gzip file", "Try `zcat FILE | torchkiln explain`."
         ) from None

@@ -6,7 +6,6 @@ message; and patterns see only a bounded number of bounded windows in each piece
 
 from __future__ import annotations
 
-import io
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -14,7 +13,7 @@ from typing import NamedTuple
 
 from .catalog import KINDS
 from .declare import COMPILING, Kind, Sign
-from .text import LONGEST_LINE, pieces
+from .text import LONGEST_LINE, PIECE, pieces
 
 BEFORE, AFTER = 16_000, 500  # bytes around a message: room for the tracebacks of several ranks
 # A message that floods a piece is tried only at the start and at the end of the flood.
@@ -203,7 +202,11 @@ def find(text: Iterable[bytes]) -> list[Match]:
     return _best(list(found.values())) or (_pasted(before) if size < LONGEST_LINE else [])
 
 
+def find_in_text(text: str) -> list[Match]:
+    data = text.encode(errors="replace")
+    return find(pieces(data[start : start + PIECE] for start in range(0, len(data), PIECE)))
+
+
 def in_text(text: str) -> Match | None:
     """The first certain match in a program's output."""
-    matches = find(pieces(io.BytesIO(text.encode(errors="replace"))))
-    return next((match for match in matches if match.certain), None)
+    return next((match for match in find_in_text(text) if match.certain), None)
