@@ -68,9 +68,20 @@ def test_errors_give_file_line_and_cause(load, old, new, message):
         load(GOOD.replace(old, new))
 
 
+def test_an_error_in_a_merged_key_names_the_line_that_gives_it(load):
+    shared = GOOD.replace("    debian: bookworm\n    gcc: 12\n", "    <<: [*debian, *gcc]\n")
+    anchors = "x-1: &debian {debian: bookworm}\nx-2: &gcc {gcc: 14, debian: other}\n"
+    with pytest.raises(KilnError, match=r"m.yaml:2: mine: Debian bookworm has no gcc 14"):
+        load(anchors + shared)
+    with pytest.raises(KilnError, match=r"m.yaml:14: not valid YAML: expected a mapping"):
+        load(GOOD + "  other:\n    <<: word\n")
+
+
 def test_alias_bombs_and_huge_files_are_refused(load):
     levels = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12)]
-    for text in ("\n".join(["a0: &a0 x", *levels]), "a: &a [*a]", "a: &a {<<: *a}"):
+    merges = [f"a{n}: &a{n} {{<<: [{', '.join([f'*a{n - 1}'] * 9)}]}}" for n in range(1, 12)]
+    bombs = "\n".join(["a0: &a0 x", *levels]), "\n".join(["a0: &a0 {x: y}", *merges])
+    for text in (*bombs, "a: &a [*a]", "a: &a {<<: *a}"):
         with pytest.raises(KilnError, match="aliases expand too far"):
             load(text)
     with pytest.raises(KilnError, match="over 1 MB"):

@@ -1,6 +1,7 @@
 """YAML as plain data with line numbers. Every scalar stays text, so that 3.10 is not 3.1."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
@@ -14,56 +15,80 @@ MOST_DEPTH = 20
 Where = tuple[str | int, ...]
 
 
-@dataclass
+class _TextLoader(yaml.SafeLoader):
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> object:
+        if isinstance(node, yaml.ScalarNode):
+            return node.value
+        return super().construct_object(node, deep)
+
+
+def _error(path: Path, node: yaml.Node | None, cause: str, fix: str) -> KilnError:
+    return KilnError(f"{path}:{node.start_mark.line + 1 if node else 1}: {cause}", fix)
+
+
+@dataclass(frozen=True)
 class Document:
     path: Path
-    data: object = None
-    lines: dict[Where, int] = field(default_factory=dict)
-    nodes: int = 0
-    places: dict[int, list[Where]] = field(default_factory=dict)  # where each node is used
-
-    def is_reused(self, key: str) -> bool:
-        """Whether an alias elsewhere points at or into this top-level key."""
-        tops = ({where[:1] for where in places} for places in self.places.values())
-        return any((key,) in top and len(top) > 1 for top in tops)
+    root: yaml.Node | None
+    data: object
+    reused_keys: set[str]  # the top-level keys that an alias elsewhere points at or into
 
     def error(self, where: Where, cause: str, fix: str) -> KilnError:
-        while where and where not in self.lines:
-            where = where[:-1]
-        return KilnError(f"{self.path}:{self.lines.get(where, 1)}: {cause}", fix)
+        """An error with the line of the last part of `where` that the file has."""
+        node = named = self.root
+        for part in where:
+            # For each part that may come next: the node that names it, and its value.
+            children: dict[str | int, tuple[yaml.Node, yaml.Node]] = {}
+            if isinstance(node, yaml.MappingNode):
+                children = {key.value: (key, value) for key, value in node.value}
+            elif isinstance(node, yaml.SequenceNode):
+                children = {index: (item, item) for index, item in enumerate(node.value)}
+            if part not in children:
+                break
+            named, node = children[part]
+        return _error(self.path, named, cause, fix)
 
-    def convert(self, node: yaml.Node, where: Where, depth: int = 0) -> object:
-        self.nodes += 1
-        if self.nodes > MOST_NODES or depth > MOST_DEPTH:
-            raise self.error(where, "its aliases expand too far", "Write the values out.")
-        self.lines.setdefault(where, node.start_mark.line + 1)
-        self.places.setdefault(id(node), []).append(where)
+
+def _expanded(path: Path, top: yaml.Node) -> list[yaml.Node]:
+    """Every node, once for each use. PyYAML itself sets no limit on what aliases expand to."""
+    found, waiting = [], [(top, 0)]
+    while waiting:
+        node, depth = waiting.pop()
+        found.append(node)
+        if len(found) > MOST_NODES or depth > MOST_DEPTH:
+            raise _error(path, node, "its aliases expand too far", "Write the values out.")
         if isinstance(node, yaml.SequenceNode):
-            return [self.convert(n, (*where, i), depth + 1) for i, n in enumerate(node.value)]
-        if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, where, depth + 1)
-        return node.value
+            waiting += [(item, depth + 1) for item in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            _require_plain_keys(path, node)
+            waiting += [(value, depth + 1) for _, value in node.value]
+    return found
 
-    def _mapping(self, node: yaml.MappingNode, where: Where, depth: int) -> dict[str, object]:
-        own: dict[str, object] = {}
-        bases: list[yaml.Node] = []
-        for key, value in node.value:
-            at = f"{self.path}:{key.start_mark.line + 1}"
-            if not isinstance(key, yaml.ScalarNode):
-                raise KilnError(f"{at}: a key must be a plain word", "Write `name: value`.")
-            if key.value == "<<":
-                bases += value.value if isinstance(value, yaml.SequenceNode) else [value]
-            elif key.value in own:
-                raise KilnError(f"{at}: {key.value!r} is given twice", "Remove or rename one.")
-            else:
-                self.lines.setdefault((*where, key.value), key.start_mark.line + 1)
-                own[key.value] = self.convert(value, (*where, key.value), depth)
-        for base in bases:
-            inherited = self.convert(base, where, depth)
-            if not isinstance(inherited, dict):
-                raise self.error(where, "`<<` takes a mapping", "Point it at an anchored mapping.")
-            own |= {key: value for key, value in inherited.items() if key not in own}
-        return own
+
+def _require_plain_keys(path: Path, mapping: yaml.MappingNode) -> None:
+    """Of a key that is given twice, PyYAML would drop the first value without a word."""
+    seen = set()
+    for key, _ in mapping.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise _error(path, key, "a key must be a plain word", "Write `name: value`.")
+        if key.value in seen and key.value != "<<":
+            raise _error(path, key, f"{key.value!r} is given twice", "Remove or rename one.")
+        seen.add(key.value)
+
+
+def _document(path: Path, raw: bytes) -> Document:
+    loader = _TextLoader(raw)
+    root = loader.get_single_node()
+    if root is None:
+        return Document(path, None, {}, set())
+    uses = Counter(_expanded(path, root))
+    reused_keys = set()
+    if isinstance(root, yaml.MappingNode):
+        for key, value in root.value:
+            own_uses = Counter(_expanded(path, value))
+            if any(count < uses[node] for node, count in own_uses.items()):
+                reused_keys.add(key.value)
+    return Document(path, root, loader.construct_document(root), reused_keys)
 
 
 def read_document(path: Path) -> Document:
@@ -72,7 +97,7 @@ def read_document(path: Path) -> Document:
     if len(raw) > MOST_BYTES:
         raise KilnError(f"{path} is over 1 MB", "That is no matrix: check the path.")
     try:
-        root = yaml.compose(raw, Loader=yaml.SafeLoader)
+        return _document(path, raw)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise KilnError(
@@ -81,6 +106,3 @@ def read_document(path: Path) -> Document:
         ) from None
     except (yaml.YAMLError, RecursionError):
         raise KilnError(f"{path}:1: not YAML text", "Save it as UTF-8 YAML.") from None
-    document = Document(path)
-    document.data = document.convert(root, ()) if root else {}
-    return document

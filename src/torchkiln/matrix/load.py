@@ -52,7 +52,8 @@ def _without_templates(document: Document) -> object:
     return {
         key: value
         for key, value in document.data.items()
-        if key in MatrixFile.model_fields or not (key.startswith("x-") or document.is_reused(key))
+        if key in MatrixFile.model_fields
+        or not (key.startswith("x-") or key in document.reused_keys)
     }
 
 
