@@ -143,7 +143,7 @@ def scenarios() -> str:
 
 def failures() -> str:
     rows = (
-        (code(name) + " †" * (not kind.signs), plain(kind.cause))
+        (code(name) if kind.signs else f"{code(name)} †", plain(kind.cause))
         for name, kind in sorted(KINDS.items())
     )
     return document(

@@ -47,7 +47,7 @@ def _rows(node: Schema, path: str, section: str) -> Iterator[tuple[str, ...]]:
         if title := SECTIONS.get(inner_path):
             text += f" See [{title.lower()}](#{title.lower().replace(' ', '-')})."
         name = own.removeprefix(f"{section}.")
-        yield code(name), _type(field), "yes" * is_required, text
+        yield code(name), _type(field), "yes" if is_required else "", text
         if not title:
             yield from _rows(inner, inner_path, section)
 

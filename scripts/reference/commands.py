@@ -98,20 +98,19 @@ def _sentence(text: str | None, subject: str) -> str:
 
 
 def _parameters(command: Command) -> str:
-    rows = [
-        (
-            code(*each.spellings),
-            _sentence(each.help, f"{command.name} {each.spellings[0]}")
-            + " May be repeated." * each.is_repeatable,
-        )
-        for each in sorted(command.parameters, key=lambda each: each.is_option)
-    ]
+    rows = []
+    for each in sorted(command.parameters, key=lambda each: each.is_option):
+        meaning = _sentence(each.help, f"{command.name} {each.spellings[0]}")
+        if each.is_repeatable:
+            meaning += " May be repeated."
+        rows.append((code(*each.spellings), meaning))
     return table(("argument", "meaning"), rows) if rows else ""
 
 
 def _section(command: Command, remark: str = "") -> str:
     words = ["torchkiln", command.name]
-    words += ["[OPTIONS]"] * any(each.is_option for each in command.parameters)
+    if any(each.is_option for each in command.parameters):
+        words.append("[OPTIONS]")
     words += [each.spellings[0] for each in command.parameters if not each.is_option]
     blocks = (
         f"### torchkiln {command.name}{remark}",
@@ -187,7 +186,7 @@ def page(noxfile: Path) -> str:
             `torchkiln --version` shows the version of torchkiln in the image."""
         ),
         *(
-            _section(each, " (in an image)" * (each.name in top.commands))
+            _section(each, " (in an image)" if each.name in top.commands else "")
             for each in in_core
             if each.name not in image.ANYWHERE
         ),

@@ -82,10 +82,10 @@ def build_stage(
     secrets: Mapping[str, Path],
 ) -> None:
     platform = platforms.target()
-    command = [
-        *engine.build_command(),
-        f"--target={stage}",
-        *[f"--platform={platform}"] * (platform != platforms.host()),
+    command = [*engine.build_command(), f"--target={stage}"]
+    if platform != platforms.host():
+        command.append(f"--platform={platform}")
+    command += [
         "--network=host",  # a site's proxy may listen on loopback
         *(
             f"--build-arg={name}={value}"
@@ -113,9 +113,9 @@ def _arguments(variant: Variant, *, locked: bool) -> dict[str, str]:
     stack = variant.stack
     return {
         "DEBIAN_ARCH": variant.platform.architecture,
-        "LOCKED": "yes" * locked,
+        "LOCKED": "yes" if locked else "",
         # Only an nvcc from Debian can depart from its lock in that step, which takes minutes.
-        "STACK_LOCKED": "yes" * (locked and stack.nvcc.source == "debian"),
+        "STACK_LOCKED": "yes" if locked and stack.nvcc.source == "debian" else "",
         "VARIANT": variant.name,
         "TORCHKILN_VERSION": __version__,
         "TORCH": stack.torch,
@@ -144,7 +144,8 @@ def _say_what_is_not_locked(
         return
     if locked:
         raise KilnError(cause, fix)
-    say(f"{cause}, so the build takes the current ones. {fix * (not base)}".strip())
+    notice = f"{cause}, so the build takes the current ones."
+    say(notice if base else f"{notice} {fix}")
 
 
 def build_image(
@@ -172,7 +173,9 @@ def build_image(
         secrets = network.write_secrets(
             Path(folder), stack.debian, conda.channel_url(), stack.index
         )
-        flags = ["--no-cache"] * no_cache + [f"--tag={each}" for each in tags]
+        flags = [f"--tag={each}" for each in tags]
+        if no_cache:
+            flags.append("--no-cache")
         build_stage(engine, context, "image", arguments, flags, secrets)
     say(f"built {', '.join(tags)} in {time.monotonic() - started:.0f} s")
     return tags[0]

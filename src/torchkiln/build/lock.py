@@ -21,7 +21,9 @@ def _solve_wheels(lock: Lock, keep: str, installed: str) -> str:
     """`installed` are pins that must stay as they are, and that the result leaves out."""
     stack = lock.variant.stack
     fixed = _without_hashes(installed).split()
-    alone = lock.name in ("ptxas", HEADERS) or stack.torch_from == "conda-forge"
+    flags = [f"--no-emit-package={pin.partition('==')[0]}" for pin in fixed]
+    if lock.name in ("ptxas", HEADERS) or stack.torch_from == "conda-forge":
+        flags.append("--no-deps")
     # A project's pins win over torch's own. Not cuda-toolkit's: an override would drop its extras.
     forced = [pin for pin in lock.variant.held if pin.startswith(("nvidia-", "triton"))]
     solved = uv.pin(
@@ -30,8 +32,7 @@ def _solve_wheels(lock: Lock, keep: str, installed: str) -> str:
         f"solving the wheels of {lock.variant.name}",
         "--generate-hashes",
         *("--no-binary", "deepspeed"),  # it is released as source alone
-        *(f"--no-emit-package={pin.partition('==')[0]}" for pin in fixed),
-        *["--no-deps"] * alone,
+        *flags,
         index=stack.index,
         # The hashes go, since the same version may now come from another index.
         prefer=_without_hashes(keep),

@@ -93,8 +93,11 @@ def render(updates: Updates) -> str:
     """Plain text that is also Markdown, for a pull request."""
     lines = ["Releases of torch that no variant has:", ""] if updates.releases else []
     for each in updates.releases:
-        notes = [f"a fix of {each.variant}'s"] * bool(each.variant)
-        notes += ["newer than any variant's"] * each.is_newest
+        notes = []
+        if each.variant:
+            notes.append(f"a fix of {each.variant}'s")
+        if each.is_newest:
+            notes.append("newer than any variant's")
         lines.append(f"- {each.torch}" + (f": {', '.join(notes)}" if notes else ""))
     grouped: dict[str, list[str]] = {}
     for change in updates.locks:

@@ -36,7 +36,8 @@ def project_folder(name: str, matrix: Matrix) -> Path | None:
 def project_image(root: Path) -> tuple[str, str]:
     """Its tag, and its label. Two checkouts of one project have different tags."""
     label = re.sub(r"[^a-z0-9_.-]+", "-", root.name.lower()).strip("-._")[:60] or "project"
-    label += "-project" * bool(re.fullmatch(r"cu\d+", label))
+    if re.fullmatch(r"cu\d+", label):  # it would pass for a variant
+        label += "-project"
     label += platforms.target().suffix
     return f"torchkiln:{label}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:6]}", label
 

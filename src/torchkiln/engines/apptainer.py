@@ -19,7 +19,8 @@ _ZSTD = b"\x06\x00"  # as a squashfs names it, 20 bytes in
 
 
 def _isolation(launch: Launch) -> list[str]:
-    flags = [*["--cleanenv"] * (not launch.leaked_env), "--pid", "--pwd=/"]  # --pid: none outlives
+    flags = [] if launch.leaked_env else ["--cleanenv"]
+    flags += ["--pid", "--pwd=/"]  # with --pid, no process outlives the container
     if launch.small_tmp:
         return [*flags, "--containall", "--no-mount=home,cwd,hostfs,bind-paths"]
     return [*flags, "--no-mount=home,cwd,tmp,hostfs,bind-paths"]

@@ -122,8 +122,9 @@ class Oci:
         if self.name == "podman":
             # Only crun can keep the user's other groups.
             runtime = process.ask(self.program, "info", "--format={{.Host.OCIRuntime.Name}}")
-            keeps_groups = runtime == "crun" and not _runtime_flags()
-            return ["--userns=keep-id", *["--group-add=keep-groups"] * keeps_groups]
+            if runtime == "crun" and not _runtime_flags():
+                return ["--userns=keep-id", "--group-add=keep-groups"]
+            return ["--userns=keep-id"]
         if "rootless" in (process.ask(self.program, "info", "--format={{.SecurityOptions}}") or ""):
             return []  # its root is the user
         groups = sorted(set(os.getgroups()) - {os.getegid()})
@@ -132,7 +133,11 @@ class Oci:
     def _attached_flags(self, attached: Attached) -> list[str]:
         # Shared memory is a limit, not a reservation. Half the memory is what a host itself has.
         half = max(1, resources.usable()[1] // 2 // resources.GB)
-        flags = ["--interactive", *["--tty"] * attached.terminal, *["--init"] * self._has_init()]
+        flags = ["--interactive"]
+        if attached.terminal:
+            flags.append("--tty")
+        if self._has_init():
+            flags.append("--init")
         flags += [*self._user_flags(), f"--workdir={attached.workdir}"]
         if not any(option.startswith("--ipc") for option in attached.options):
             flags.append(f"--shm-size={half}g")

@@ -119,10 +119,14 @@ def stack_for(versions: Versions, python: str, entry: Entry) -> Stack:
 
 def reasons(stack: Stack) -> list[str]:
     """What was chosen, and why."""
-    return [
+    lines = [
         f"Triton {stack.triton} and CUDA {stack.cuda}: torch {stack.torch} is built with them",
         f"nvcc {stack.nvcc.version}, from {stack.nvcc.source}: of torch's own CUDA release",
-        *[f"ptxas {stack.ptxas} besides: the others can miscompile"] * bool(stack.ptxas),
+    ]
+    if stack.ptxas:
+        lines.append(f"ptxas {stack.ptxas} besides: the others can miscompile")
+    return [
+        *lines,
         f"gcc {stack.gcc}: the newest in Debian {stack.debian} that this nvcc accepts",
         f"{' '.join(stack.architectures)}: the GPUs that this CUDA and Triton both serve",
     ]

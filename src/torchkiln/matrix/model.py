@@ -165,8 +165,10 @@ class Variant:
         gpus = self.stack.gpus
         if self.platform != platforms.ARM64:
             return gpus
-        has_gb10 = 120 in gpus and GB10 in releases.gpus_of(release(self.stack.cuda))
-        return sorted({gpu for gpu in [*gpus, *[GB10] * has_gb10] if gpu >= 80} or {80})
+        on_arm = {gpu for gpu in gpus if gpu >= 80}
+        if 120 in gpus and GB10 in releases.gpus_of(release(self.stack.cuda)):
+            on_arm.add(GB10)
+        return sorted(on_arm or {80})
 
     @property
     def architectures(self) -> list[str]:

@@ -45,7 +45,7 @@ def choose(request: Request, digest: str | None) -> tuple[Path, bytes]:
         return path, raw[path]
     cause = "; ".join(f"{path} {reason}" for path, reason in reasons.items())
     certify = f"torchkiln certify {shlex.quote(request.name)} --require-gpu"
-    where = f" on a host for {platforms.target()}" * bool(platforms.target().suffix)
+    where = f" on a host for {platforms.target()}" if platforms.target().suffix else ""
     raise CheckFailed(
         f"{request.name} is not published: {cause or 'it has no certificate'}",
         f"Run `{certify}`{where}, or name a certificate with --certificate.",

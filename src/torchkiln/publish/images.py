@@ -45,7 +45,8 @@ def _send(engine: Oci, image: str, registry: Registry, tag: str) -> str | None:
     doing = f"pushing {reference}"
     if engine.name == "podman":
         flags = [f"--digestfile={(file := registry.scratch / 'digest')}"]
-        flags += ["--tls-verify=false"] * registry.plain_http
+        if registry.plain_http:
+            flags.append("--tls-verify=false")
         process.run([engine.program, "push", *flags, image, reference], doing)
         return file.read_text().strip()
     process.run([engine.program, "tag", image, reference], doing)

@@ -49,7 +49,7 @@ def _best(entries: Mapping[str, Any], repository: Repository) -> Any:
 
 def login_in(config: Mapping[str, Any], repository: Repository) -> Config | None:
     host = repository.host
-    keys = [host, *[f"https://index.{host}/v1/"] * is_docker_hub(host)]
+    keys = [host, f"https://index.{host}/v1/"] if is_docker_hub(host) else [host]
     entry = _best(config.get("auths", {}), repository)
     if helper := _best(config.get("credHelpers", {}), repository):
         return {"credsStore": helper}

@@ -99,7 +99,7 @@ def publish(
     forms = {kind: artifacts.accepted_form(registry, kind) for kind in (CERTIFICATE, SBOM, SIF)}
     platform = engine.platform_of(target.image)
     for_all = target.label.removesuffix(f"-{platform.architecture}")
-    label = for_all + f"-{platform.architecture}" * (platform != platforms.AMD64)
+    label = for_all if platform == platforms.AMD64 else f"{for_all}-{platform.architecture}"
     paths.DIST.mkdir(exist_ok=True)  # a SIF may be too large for /tmp
     with (
         _held(engine, target) as held,

@@ -69,7 +69,8 @@ class Trust:
 
 def _cosign(registry: Registry, digest: str, *arguments: str, password: str = "") -> str:
     command = [host_tools.program("cosign"), *arguments, registry.reference(digest)]
-    command += ["--allow-http-registry"] * registry.plain_http
+    if registry.plain_http:
+        command.append("--allow-http-registry")
     env = {name: value for name, value in registry.env.items() if name != "COSIGN_KEY"}
     return process.run(command, f"cosign {arguments[0]}", env=env | {"COSIGN_PASSWORD": password})
 

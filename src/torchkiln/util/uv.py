@@ -60,9 +60,10 @@ def pin(
                 "--python-platform",
                 f"{platform.machine}-manylinux_2_31",
             ),
-            *["--only-binary=:all:"] * only_wheels,
             *("--no-annotate", "--no-header", "--no-config", *flags),
         ]
+        if only_wheels:
+            arguments.append("--only-binary=:all:")
         run(arguments, doing, network.index_env(index))
         return pins.read_text()
 

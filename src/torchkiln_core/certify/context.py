@@ -50,7 +50,7 @@ class Run:
 
     def pool(self, check: str, workers: int, *, stock: bool) -> Pool:
         """For a check's trials. With `stock`, nothing is repaired or patched."""
-        home = self.scratch / f"{check}{'-stock' * stock}"
+        home = self.scratch / (f"{check}-stock" if stock else check)
         env = self.environment(home)
         if stock:
             env = {name: value for name, value in env.items() if not name.startswith(_NOT_STOCK)}

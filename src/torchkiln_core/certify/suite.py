@@ -61,8 +61,13 @@ class Options:
 
     def flags(self) -> list[str]:
         """For `bench` or `certify` in an image. The workloads' files have other paths there."""
-        flags = ["--quick"] * self.quick + ["--require-gpu"] * self.require_gpu
-        flags += [f"--timeout={self.timeout}"] if self.timeout else []
+        flags = []
+        if self.quick:
+            flags.append("--quick")
+        if self.require_gpu:
+            flags.append("--require-gpu")
+        if self.timeout:
+            flags.append(f"--timeout={self.timeout}")
         return flags + [f"--only={name}" for name in self.only]
 
 
@@ -152,7 +157,8 @@ def _run_checks(
     for workload in (workloads[name] for name in names if name in workloads):
         if reason := why_skipped(workload, run.facts):
             is_busy = suits(workload, run.facts)
-            reason += ". Is another job using this GPU?" * is_busy
+            if is_busy:
+                reason += ". Is another job using this GPU?"
             skipped = Check(workload.id, "skipped", reason, required=workload.quick or is_busy)
             checks.append(progress.finished(skipped))
         else:

@@ -61,7 +61,8 @@ def _miscompiles(report: Report) -> list[str]:
         where = where_it_shows(each.get("affects", []))
         if each["status"] in ("present", "avoided") or where:
             lines.append(f"  {each['status']:<8} {each['id']}: {each['summary']}")
-            lines += [f"  {'':<8} to be expected on {where}"] * bool(where)
+        if where:
+            lines.append(f"  {'':<8} to be expected on {where}")
     return ["", "known miscompiles:", *lines] if lines else []
 
 
@@ -86,9 +87,10 @@ def render(certificate: Certificate) -> str:
     versions = ", ".join(f"{name} {value}" for name, value in certificate.versions.items())
     gpus = ", ".join(f"{gpu['name']} ({gpu['architecture']})" for gpu in certificate.gpus)
     engine, driver = certificate.engine, (certificate.driver or {}).get("version")
+    cpu = f"{certificate.platform}, emulated" if certificate.emulated else certificate.platform
     head = [
         f"image   {certificate.variant or 'not a variant'}, {certificate.content_digest}",
-        f"CPU     {certificate.platform}" + ", emulated" * certificate.emulated,
+        f"CPU     {cpu}",
         f"stack   {versions}",
         f"GPU     {gpus}, driver {driver}" if gpus else "GPU     none",
         f"run     {certificate.scope}, {engine['name']} {engine['version']}, "

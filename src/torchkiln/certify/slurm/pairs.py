@@ -51,10 +51,10 @@ def choose(nodes: Sequence[Node]) -> list[Pair]:
 
 def transport_in(nccl_log: str) -> str:
     """What NCCL's channels went by, such as `IB with GPUDirect` or `Socket`."""
-    used = {
-        re.sub(r"^NET/([^/]+).*", r"\1", via) + " with GPUDirect" * ("/GDRDMA" in via)
-        for via in re.findall(r"Channel .* via (.*\S)", nccl_log)
-    }
+    used = set()
+    for via in re.findall(r"Channel .* via (.*\S)", nccl_log):
+        network = re.sub(r"^NET/([^/]+).*", r"\1", via)
+        used.add(f"{network} with GPUDirect" if "/GDRDMA" in via else network)
     return ", ".join(sorted(used or re.findall(r"Using network (.*\S)", nccl_log)[:1])) or "unknown"
 
 
@@ -84,8 +84,11 @@ def read_result(folder: Path, names: Sequence[str], state: str) -> Result:
     found = json.loads(text("result.json"))
     is_nccl, ranks = found["backend"] == "nccl", found["ranks"]
     transport = transport_in(text("nccl-*.log")) if is_nccl else "TCP"
-    notes = ["there is no GPU, so NCCL was not tried"] * (not is_nccl)
-    notes += ["both nodes are one machine"] * (ranks[0]["host"] == ranks[1]["host"])
+    notes = []
+    if not is_nccl:
+        notes.append("there is no GPU, so NCCL was not tried")
+    if ranks[0]["host"] == ranks[1]["host"]:
+        notes.append("both nodes are one machine")
     if has_fallen_back := "Socket" in transport and all(rank["rdma_cards"] for rank in ranks):
         cards = ", ".join(ranks[0]["rdma_cards"])
         notes.append(f"NCCL did not use {cards}: its reason is in {folder / 'nccl-0.log'}")

@@ -59,7 +59,7 @@ def _entry(
     shown = [device for device in outcomes if devices[device] == worst]
     detail = f"right on {' and '.join(shown)}" if worst == ABSENT else why_not
     if shown and worst != ABSENT:
-        how = "with TORCHKILN=off, " * (worst == AVOIDED)
+        how = "with TORCHKILN=off, " if worst == AVOIDED else ""
         detail = f"{how}on {shown[0]}: {outcomes[shown[0]].detail}"
     entry = MiscompileStatus(id=known.id, status=worst, devices=devices, detail=detail)
     entry.update({"summary": known.summary, "upstream": known.upstream})
@@ -89,7 +89,9 @@ def conclude(ours: Outcomes, stock: Outcomes, facts: Mapping[str, Any]) -> Check
     faults = [f"{n} on {d} ({a.detail})" for n, d, a, b in tried if is_our_fault(a, b)]
     if unknown := sum(a.status == WRONG and b.status == NOT_RUN for _, _, a, b in tried):
         detail += f"; {unknown} wrong result(s) could not be compared with TORCHKILN=off"
-    problems = [f"right with TORCHKILN=off, and not with it on: {'; '.join(faults)}"] * bool(faults)
+    problems = []
+    if faults:
+        problems.append(f"right with TORCHKILN=off, and not with it on: {'; '.join(faults)}")
     for device in sorted({device for _, device, _, _ in tried}):
         outcomes = [each for _, where, each, _ in tried if where == device]
         reasons = [each.detail for each in outcomes if each.status == NOT_RUN]

@@ -140,7 +140,7 @@ def _outcome(dtype: str, eager: Parts, compiled: Parts, exact: Parts) -> Outcome
     except Failed as failure:
         return Outcome(WRONG, str(failure))
     has_gradients = any(name.startswith(outputs.GRADIENT) for name in eager)
-    return Outcome(RIGHT, "with gradients" * has_gradients)
+    return Outcome(RIGHT, "with gradients" if has_gradients else "")
 
 
 def _together(op: Any, samples: Mapping[str, Sample]) -> dict[str, Outcome]:

@@ -98,7 +98,9 @@ def as_short(data: dict[str, Any], user: str | None) -> str:
             f"{each['severity']} {each['id']}: {redact(each['evidence'], os.environ, user)}"
         )
     skipped = [check["link"] for check in data["checks"] if check["status"] == "skipped"]
-    return "\n".join(lines + [f"not tried: {', '.join(skipped)}"] * bool(skipped))
+    if skipped:
+        lines.append(f"not tried: {', '.join(skipped)}")
+    return "\n".join(lines)
 
 
 def as_exports(data: dict[str, Any]) -> str:

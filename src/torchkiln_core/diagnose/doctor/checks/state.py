@@ -102,8 +102,10 @@ def shared_memory(subject: Subject) -> Reports:
     # Docker's default is worth a warning only where there is a GPU to train on.
     if 0 < size < (ENOUGH_SHM if subject.gpus else DOCKERS_SHM):
         yield Finding("tiny-dev-shm", f"/dev/shm has {size // MB} MB", fatal=False)
-    small = "; NCCL and DataLoader's workers may need --shm-size" * (0 < size < ENOUGH_SHM)
-    yield Passed(f"{size // MB} MB{small}")
+    detail = f"{size // MB} MB"
+    if 0 < size < ENOUGH_SHM:
+        detail += "; NCCL and DataLoader's workers may need --shm-size"
+    yield Passed(detail)
 
 
 @doctor_check("compile workers", "before")
