@@ -11,7 +11,7 @@ from pathlib import Path
 import contract
 import jsonschema
 
-from torchkiln.container.inside import look_inside, verify
+from torchkiln.container.core_in_image import look_inside, verify
 from torchkiln.container.target import Target
 from torchkiln_core.compat import ptxas, releases
 from torchkiln_core.util.versions import release

@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, checks_of, read_certificate, torchkiln
 
 from torchkiln import engines
-from torchkiln.container.inside import look_inside
+from torchkiln.container.core_in_image import look_inside
 from torchkiln.container.target import resolve
 from torchkiln.matrix import load_matrix
 from torchkiln.util import paths, platforms, this_machine

@@ -21,7 +21,7 @@ from support import ROOT, torchkiln, torchkiln_in_process
 from torchkiln import engines
 from torchkiln.build import conda
 from torchkiln.certify.scenarios import Setup, launch_of, make_site
-from torchkiln.container.inside import look_inside
+from torchkiln.container.core_in_image import look_inside
 from torchkiln.container.target import Target
 from torchkiln.engines import Bind
 from torchkiln.util import network

@@ -9,7 +9,7 @@ import services
 
 from torchkiln.publish import artifacts, images
 from torchkiln.publish.artifacts import CERTIFICATE, PLAIN_CONFIG, PLAIN_LAYER, SBOM, SIF
-from torchkiln.publish.registry import OCI_MANIFEST, Manifest, connect
+from torchkiln.publish.registry import OCI_MANIFEST, OciManifest, connect
 from torchkiln.publish.repository import parse_repository
 from torchkiln.util.platforms import AMD64, ARM64
 from torchkiln_core.util.errors import KilnError
@@ -90,7 +90,7 @@ def test_one_tag_holds_the_newest_image_of_each_platform(tmp_path):
         config = {"architecture": platform.architecture, "version": version}
         (tmp_path / "config").write_text(json.dumps(config))
         described = {"mediaType": PLAIN_CONFIG, **registry.upload(tmp_path / "config")}
-        image = Manifest.of({"mediaType": OCI_MANIFEST, "config": described, "layers": []})
+        image = OciManifest.of({"mediaType": OCI_MANIFEST, "config": described, "layers": []})
         registry.tag(image, image.digest)
         registry.tag(images.with_other_platforms(registry, "cu130", image, platform)[0], "cu130")
         return image

@@ -20,7 +20,7 @@ from torchkiln.matrix import load_matrix
 from torchkiln.report import variants
 from torchkiln.util import paths
 from torchkiln_core.certify.certificate import SUITE, Certificate
-from torchkiln_core.certify.issue import issue
+from torchkiln_core.certify.certificate_files import write_certificate
 from torchkiln_core.certify.scenarios.catalog import SCENARIOS
 from torchkiln_core.certify.suite import check_ids
 from torchkiln_core.certify.workloads.catalog import WORKLOADS
@@ -123,7 +123,9 @@ def checkout(tmp_path):
     shutil.copytree(ROOT / "recipes/cu130", tmp_path / "recipes/cu130")
     shutil.copy(ROOT / "matrix.yaml", tmp_path)
     recipe = recipe_digest(MATRIX.variant("cu130"))
-    issue(typed_like(recipe=recipe, suite=2, torchkiln="0.2.0"), tmp_path / "certificates/cu130")
+    write_certificate(
+        typed_like(recipe=recipe, suite=2, torchkiln="0.2.0"), tmp_path / "certificates/cu130"
+    )
     return tmp_path
 
 
@@ -142,7 +144,7 @@ def edit(path, pattern, new):
 
 def test_pick_and_the_report_see_a_later_failure(checkout):
     assert "; certified on a GPU by torchkiln 0.2.0" in picked(checkout)[1]
-    issue(typed_like(failed="ddp", created=LATER), checkout / "dist/cu130")
+    write_certificate(typed_like(failed="ddp", created=LATER), checkout / "dist/cu130")
     assert "not yet certified on a GPU" in picked(checkout)[1]
     both = checkout / "certificates/cu130", checkout / "dist/cu130"
     assert "| certified |" not in torchkiln_in_process("report", *both, "--format=markdown").stdout
@@ -198,16 +200,16 @@ def test_a_certificate_says_nothing_of_other_versions(checkout, file, old, new):
     ],
 )
 def test_a_run_that_shows_less_does_not_destroy_a_full_certificate(tmp_path, fields, kept_as):
-    issue(typed_like(), tmp_path)
+    write_certificate(typed_like(), tmp_path)
     before = (tmp_path / "certificate.json").read_text()
-    issue(typed_like(**fields), tmp_path)
+    write_certificate(typed_like(**fields), tmp_path)
     assert (tmp_path / kept_as).read_text() == before
     assert len(stored.files_in(tmp_path)) == 2
 
 
 def test_a_run_replaces_one_of_its_own_kind(tmp_path):
     for scope in ("quick", "quick", "full", "full"):
-        issue(typed_like(scope=scope), tmp_path)
+        write_certificate(typed_like(scope=scope), tmp_path)
         assert [path.name for path in tmp_path.iterdir()] == ["certificate.json"]
 
 
@@ -226,7 +228,7 @@ def test_a_folder_certifies_just_while_no_run_has_failed_since_a_full_one_on_a_g
     best, expected = {"scope": "full", "level": "gpu", "failed": None}, False
     with tempfile.TemporaryDirectory() as name:
         for year, run in enumerate([best, *later], 2001):
-            issue(typed_like(created=f"{year}-01-01T00:00:00Z", **run), Path(name))
+            write_certificate(typed_like(created=f"{year}-01-01T00:00:00Z", **run), Path(name))
             expected = run == best or (expected and not run["failed"])
         found = [typed(json.loads(path.read_text())) for path in stored.files_in(Path(name))]
     assert any(objection(each, found) is None for each in found) == expected

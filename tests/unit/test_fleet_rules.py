@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import certificate_like
 
 from torchkiln.certify.slurm import compare, jobs, run, scheduler
-from torchkiln.certify.slurm.record import Entry
+from torchkiln.certify.slurm.record import NodeStatus
 from torchkiln_core.certify.certificate import Certificate
 from torchkiln_core.certify.suite import Options
 
@@ -86,9 +86,9 @@ def test_only_a_node_that_is_slower_than_its_like_is_slow(usual, ratio):
 
 def test_the_table_puts_trouble_first():
     entries = {
-        "a": Entry("passed", gpu="H100", driver="580"),
-        "b": Entry("passed", gpu="H100", driver="580", slow="runs 1.40x slower than its like"),
-        "c": Entry("timed-out"),
+        "a": NodeStatus("passed", gpu="H100", driver="580"),
+        "b": NodeStatus("passed", gpu="H100", driver="580", slow="runs 1.40x slower than its like"),
+        "c": NodeStatus("timed-out"),
     }
     lines = compare.table(entries).splitlines()
     assert [line.split()[::3][:2] for line in lines[1:4]] == [

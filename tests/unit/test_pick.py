@@ -7,7 +7,7 @@ from support import torchkiln_in_process
 
 from torchkiln.matrix import load_matrix
 from torchkiln.matrix.machine import Machine, parse_driver, parse_gpu, parse_gpus
-from torchkiln.matrix.pick import Record, rank_variants
+from torchkiln.matrix.pick import CertificateSummary, rank_variants
 from torchkiln.util import paths
 from torchkiln_core.compat import releases
 from torchkiln_core.util.errors import KilnError
@@ -24,7 +24,9 @@ MACHINES = st.builds(
 
 
 def verdicts(machine):
-    found = rank_variants(MATRIX.variants.values(), machine, {"cu130": Record(certified=True)})
+    found = rank_variants(
+        MATRIX.variants.values(), machine, {"cu130": CertificateSummary(certified=True)}
+    )
     return {verdict.variant: verdict for verdict in found}
 
 
@@ -147,7 +149,7 @@ def test_a_faulty_ptxas_is_best_only_where_nothing_else_works(machine):
 )
 def test_an_older_torch_wins_only_if_it_is_right_wherever_the_newer_is_and_more(older, best):
     newer = {"a": "present", "b": "present", "c": "absent"}
-    records = {"cu128": Record(False, newer), "cu126": Record(False, older)}
+    records = {"cu128": CertificateSummary(False, newer), "cu126": CertificateSummary(False, older)}
     found = rank_variants(MATRIX.variants.values(), Machine((12, 4), (80,)), records)
     assert found[0].variant == best
     assert [each.miscompiles for each in found if each.variant == "cu128"] == [["a", "b"]]
@@ -158,7 +160,7 @@ def test_a_variant_that_has_a_certificate_comes_before_a_newer_one_that_has_none
         return rank_variants(MATRIX.variants.values(), Machine((13, 2), (90,)), records)[0].variant
 
     assert best({}) == "cu132"
-    assert best({"cu130": Record(certified=False)}) == "cu130"
+    assert best({"cu130": CertificateSummary(certified=False)}) == "cu130"
 
 
 def test_this_machine_is_read_through_nvidia_smi_even_an_old_one(tmp_path):

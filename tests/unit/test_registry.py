@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import certificate_like
 
-from torchkiln.publish.admission import objection
+from torchkiln.publish.choose_certificate import objection
 from torchkiln.publish.logins import find_login, login_in
 from torchkiln.publish.repository import parse_repository, repository_of
 from torchkiln.publish.signatures import Trust

@@ -7,7 +7,6 @@ import pytest
 import typer
 
 from torchkiln import cli as host
-from torchkiln.cli import images
 from torchkiln.container import run
 from torchkiln.container.target import Target
 from torchkiln.engines import Oci
@@ -78,7 +77,7 @@ def started(monkeypatch, tmp_path):
     lines, docker = [], Oci("docker", "docker", "0")
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("TORCHKILN_CACHE", raising=False)
-    monkeypatch.setattr(images, "resolve", lambda name, *_, **__: Target(docker, name, name))
+    monkeypatch.setattr(running, "resolve", lambda name, *_, **__: Target(docker, name, name))
     monkeypatch.setattr(run, "become", lambda invocation: lines.append(invocation.argv))
     return lines
 

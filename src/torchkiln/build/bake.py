@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchkiln import engines
 from torchkiln.build import sif
-from torchkiln.container.inside import look_inside, require_this_release
+from torchkiln.container.core_in_image import look_inside, require_this_release
 from torchkiln.container.target import Target
 from torchkiln.engines import Apptainer, Bind, Launch, Oci
 from torchkiln.engines.launch import container_name

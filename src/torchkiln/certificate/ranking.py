@@ -3,15 +3,15 @@
 from torchkiln.certificate import certified, stored
 from torchkiln.matrix import Matrix
 from torchkiln.matrix.machine import describe_machine
-from torchkiln.matrix.pick import Record, rank_variants
+from torchkiln.matrix.pick import CertificateSummary, rank_variants
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.versions import numbers
 
 
-def records_of(matrix: Matrix) -> dict[str, Record]:
+def records_of(matrix: Matrix) -> dict[str, CertificateSummary]:
     others = stored.nearby(*(matrix.certificate_path(n).parent for n in matrix.variants))
     return {
-        name: Record(
+        name: CertificateSummary(
             certified=certified.objection(each, others) is None,
             miscompiles=each.miscompile_statuses,
             torchkiln=each.torchkiln,
@@ -26,7 +26,9 @@ def for_a_project(matrix: Matrix) -> dict[str, str]:
     records = records_of(matrix)
 
     def merit(name: str) -> tuple[object, ...]:
-        return records.get(name, Record()).standing, numbers(matrix.variant(name).stack.torch)
+        return records.get(name, CertificateSummary()).standing, numbers(
+            matrix.variant(name).stack.torch
+        )
 
     try:
         machine = describe_machine(None, [])

@@ -12,7 +12,7 @@ from torchkiln.build.lockfile import recipe_digest
 from torchkiln.matrix import Matrix, Variant
 from torchkiln.util import paths
 from torchkiln_core.certify.certificate import SCHEMA, Certificate
-from torchkiln_core.certify.issue import FAILED_FILE, FILE, PREVIOUS_FILE, QUICK_FILE
+from torchkiln_core.certify.certificate_files import FAILED_FILE, FILE, PREVIOUS_FILE, QUICK_FILE
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.versions import numbers, release
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from torchkiln import engines
 from torchkiln.certify.scenarios import run_scenarios
-from torchkiln.container.inside import (
-    Inside,
+from torchkiln.container.core_in_image import (
+    CoreInImage,
     json_result,
     look_inside,
     require_this_release,
@@ -19,7 +19,7 @@ from torchkiln.engines import Bind, Launch
 from torchkiln.util import this_machine
 from torchkiln_core.certify import certificate
 from torchkiln_core.certify.certificate import Report
-from torchkiln_core.certify.issue import issue
+from torchkiln_core.certify.certificate_files import write_certificate
 from torchkiln_core.certify.scenarios import runner
 from torchkiln_core.certify.suite import Options
 from torchkiln_core.certify.toolchain.checks import PROBES
@@ -49,7 +49,7 @@ def workload_mounts(options: Options) -> tuple[list[Bind], list[str]]:
 
 
 def _bench(
-    target: Target, command: list[str], binds: list[Bind], gpu: bool, inside: Inside
+    target: Target, command: list[str], binds: list[Bind], gpu: bool, inside: CoreInImage
 ) -> Report:
     tmp = Path(tempfile.mkdtemp(dir=inside.scratch))
     launch = Launch(
@@ -64,7 +64,7 @@ def _bench(
     return Report({}, [Check(name, "failed", detail, required=True)])
 
 
-def _suite(target: Target, options: Options, gpu: bool, inside: Inside) -> Report:
+def _suite(target: Target, options: Options, gpu: bool, inside: CoreInImage) -> Report:
     only = runner.suite_part(options)
     flags = replace(options, only=only, require_gpu=options.require_gpu or gpu).flags()
     if core_process.verbose:
@@ -82,7 +82,7 @@ def _suite(target: Target, options: Options, gpu: bool, inside: Inside) -> Repor
 
 
 def _scenarios(
-    target: Target, options: Options, report: Report, inside: Inside, controls: bool
+    target: Target, options: Options, report: Report, inside: CoreInImage, controls: bool
 ) -> list[Check]:
     broken = report.broken()
     if inside.is_foreign:  # it may well lack nvcc or libaio, and still compile
@@ -115,4 +115,4 @@ def certify(target: Target, options: Options, out: Path, *, controls: bool = Fal
         engine={"name": target.engine.name, "version": target.engine.version},
         seconds=time.monotonic() - started,
     )
-    return issue(issued, out)
+    return write_certificate(issued, out)

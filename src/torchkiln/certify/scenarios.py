@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from torchkiln import engines
-from torchkiln.container.inside import Inside
+from torchkiln.container.core_in_image import CoreInImage
 from torchkiln.container.target import Target
 from torchkiln.engines import Bind, Launch
 from torchkiln.util import process, this_machine
@@ -29,7 +29,7 @@ class Setup:
     """What the scenarios of one certification share."""
 
     target: Target
-    inside: Inside
+    inside: CoreInImage
     gpu: bool
     has_nvcc: bool = True
     time_limit: float = runner.TIME_LIMIT
@@ -142,7 +142,7 @@ def run_scenarios(
     target: Target,
     scenarios: Sequence[Scenario],
     facts: Mapping[str, Any],
-    inside: Inside,
+    inside: CoreInImage,
     *,
     controls: bool,
 ) -> list[Check]:

@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from torchkiln import __version__
-from torchkiln.cli import certificates, diagnosis, images, registry, variants
+from torchkiln.cli import building, certificates, diagnosis, registry, running, variants
 from torchkiln.util import paths
 from torchkiln_core import cli as core_cli
 from torchkiln_core.util.errors import KilnError, run_command
@@ -48,15 +48,15 @@ def options(
 
 app.command("list")(variants.list_variants)
 for command in (
-    *(variants.pick, variants.lock, images.build, images.sif, images.run, images.bake),
-    *(images.why, variants.outdated, registry.sbom),
+    *(variants.pick, variants.lock, building.build, building.sif, running.run, running.bake),
+    *(running.why, variants.outdated, registry.sbom),
     *(certificates.certify, certificates.report, registry.publish, registry.verify),
 ):
     app.command()(command)
 app.command(context_settings=diagnosis.PASS_THROUGH)(diagnosis.doctor)
 app.command(context_settings=diagnosis.PASS_THROUGH)(diagnosis.explain)
 app.command(context_settings=diagnosis.PASS_THROUGH | {"help_option_names": ["--help"]})(
-    images.cache
+    running.cache
 )
 app.command()(diagnosis.zipapp)
 

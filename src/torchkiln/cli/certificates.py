@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from torchkiln.cli import images
+from torchkiln.cli import building
 from torchkiln.cli.shared import (
     TARGET_HELP,
     BuildFirst,
@@ -122,9 +122,9 @@ def certify(
     if slurm and not (partition or nodelist):
         raise KilnError("--slurm needs to know the nodes", "Give --partition or --nodelist.")
     if build_first and not slurm and engine != "apptainer":
-        images.build(context, target, engine=engine)
+        building.build(context, target, engine=engine)
     elif build_first:
-        images.sif(context, target, build_first=True)
+        building.sif(context, target, build_first=True)
 
     if slurm:
         from torchkiln.certify.slurm import jobs, run

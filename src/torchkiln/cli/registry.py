@@ -16,7 +16,7 @@ from torchkiln.cli.shared import (
     TargetName,
     matrix_of,
 )
-from torchkiln.container import inside
+from torchkiln.container import core_in_image
 from torchkiln.container.target import Target, image_and_label, require_built, resolve
 from torchkiln.engines import find_oci
 from torchkiln.util import paths
@@ -61,7 +61,7 @@ def publish(
 ) -> None:
     """Push a certified image with its SIF, certificate and SBOM."""
     from torchkiln.certificate.stored import files_in, folder_of, nearby
-    from torchkiln.publish import admission, push, signatures
+    from torchkiln.publish import choose_certificate, push, signatures
     from torchkiln.publish.registry import connect
     from torchkiln.publish.repository import parse_repository
 
@@ -77,8 +77,8 @@ def publish(
     ]
     candidates = [certificate] if certificate else [p for f in usual for p in files_in(f)]
     others = nearby(*usual, *map(folder_of, candidates))
-    request = admission.Request(name, candidates, sif, allow_no_gpu, others)
-    admission.choose(request, None)  # before any download
+    request = choose_certificate.PublishRequest(name, candidates, sif, allow_no_gpu, others)
+    choose_certificate.choose(request, None)  # before any download
     with connect(where, oci.name, plain_http=plain_http) as registry:
         key = (os.environ.get("COSIGN_KEY") or None) if key is None else key
         signer = signatures.signer_for(registry, key) if sign else None
@@ -123,10 +123,10 @@ def verify(
     platform: PlatformOption = None,
 ) -> None:
     """Check an image's files against its manifest, and a published one against its certificate."""
-    from torchkiln.publish.check import check
     from torchkiln.publish.registry import connect
     from torchkiln.publish.repository import names_repository, repository_of
     from torchkiln.publish.signatures import GITHUB, Trust
+    from torchkiln.publish.verification import check
 
     if issuer is not None and not identity:
         raise KilnError("--issuer vouches for an identity", "Add --identity.")
@@ -140,8 +140,8 @@ def verify(
     repository = repository_of(origin or target) if is_published else None
     found = resolve(target, engine, matrix_of(context))
     if repository is None:
-        with inside.look_inside(found) as core:
-            verdict = inside.verify(found, core)
+        with core_in_image.look_inside(found) as core:
+            verdict = core_in_image.verify(found, core)
         say("no certificate is checked: `--from HOST/NAME` names where the image was published")
         raise typer.Exit(show(verdict, as_json))
     with connect(repository, found.engine.name, plain_http=plain_http) as registry:
@@ -164,8 +164,8 @@ def sbom(
     found = resolve(target, engine, matrix_of(context))
     if out:
         require_writable(out.parent)
-    with inside.look_inside(found) as core:
-        bill = of_image(found, core.python, inside.verify(found, core).digest)
+    with core_in_image.look_inside(found) as core:
+        bill = of_image(found, core.python, core_in_image.verify(found, core).digest)
     if out:
         write_atomically(out, json.dumps(bill, indent=1) + "\n")
     else:

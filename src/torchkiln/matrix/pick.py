@@ -10,7 +10,7 @@ from torchkiln_core.host import probes
 from torchkiln_core.util.versions import dotted, numbers, release
 
 
-class Record(NamedTuple):
+class CertificateSummary(NamedTuple):
     """What a variant's certificate shows."""
 
     certified: bool = False
@@ -37,7 +37,7 @@ class Record(NamedTuple):
         found = (name for name, status in self.miscompiles.items() if status in statuses)
         return [name for name in found if not name.startswith(ptxas.INTEGER_MAX)]
 
-    def outdoes(self, other: "Record") -> bool:
+    def outdoes(self, other: "CertificateSummary") -> bool:
         """Whether it is right wherever the other is, and somewhere that the other is wrong.
 
         Counts would mislead: the list leans to recent reports, and so flatters an old torch.
@@ -46,7 +46,7 @@ class Record(NamedTuple):
         return theirs <= right and not right.isdisjoint(other.having("present"))
 
 
-class Verdict(NamedTuple):
+class Suitability(NamedTuple):
     variant: str
     works: bool
     reason: str
@@ -89,7 +89,7 @@ def _unsupported(variant: Variant, machine: Machine) -> list[int]:
     return [gpu for gpu in machine.gpus if gpu < oldest]
 
 
-def _merits(variant: Variant, machine: Machine, record: Record) -> Verdict:
+def _merits(variant: Variant, machine: Machine, record: CertificateSummary) -> Suitability:
     stack, expected = variant.stack, []
     notes = [f"torch {stack.torch}, CUDA {stack.cuda}"]
     notes.append(record.describe())
@@ -111,12 +111,12 @@ def _merits(variant: Variant, machine: Machine, record: Record) -> Verdict:
         present = record.having("present")
         notes.append(f"has {len(present)} of the {len(tried)} other known miscompiles tried")
         expected += present
-    return Verdict(variant.name, True, "; ".join(notes), expected)
+    return Suitability(variant.name, True, "; ".join(notes), expected)
 
 
 def rank_variants(
-    variants: Iterable[Variant], machine: Machine, records: Mapping[str, Record]
-) -> list[Verdict]:
+    variants: Iterable[Variant], machine: Machine, records: Mapping[str, CertificateSummary]
+) -> list[Suitability]:
     """The best comes first."""
     variants = list(variants)
     sound = [v for v in variants if not objection(v, machine) and not _has_faulty_ptxas(v, machine)]
@@ -126,21 +126,21 @@ def rank_variants(
         versions = numbers(variant.stack.torch), release(variant.stack.cuda)
         if objection(variant, machine):
             return False, versions
-        record = records.get(variant.name, Record())
+        record = records.get(variant.name, CertificateSummary())
         is_outdone = any(each.outdoes(record) for each in rivals)
         is_supported = not _unsupported(variant, machine)
         shown = record.standing, variant.name in records
         return True, variant in sound, is_supported, shown, not is_outdone, versions
 
     return [
-        Verdict(each.name, False, reason)
+        Suitability(each.name, False, reason)
         if (reason := objection(each, machine))
-        else _merits(each, machine, records.get(each.name, Record()))
+        else _merits(each, machine, records.get(each.name, CertificateSummary()))
         for each in sorted(variants, key=rank, reverse=True)
     ]
 
 
-def render(verdicts: Sequence[Verdict], machine: Machine) -> str:
+def render(verdicts: Sequence[Suitability], machine: Machine) -> str:
     gpus = " and ".join(f"sm_{gpu}" for gpu in machine.gpus)
     subject = f"{gpus} with a driver for CUDA {dotted(machine.cuda)}"
     if not machine.platform.goes_without_saying:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from torchkiln.publish.registry import OCI_MANIFEST, Descriptor, Manifest, Refused, Registry
+from torchkiln.publish.registry import OCI_MANIFEST, Descriptor, OciManifest, Refused, Registry
 from torchkiln_core.util.errors import KilnError
 
 LEVEL = "torchkiln.level"
@@ -16,7 +16,7 @@ PLAIN_CONFIG = "application/vnd.oci.image.config.v1+json"
 PLAIN_LAYER = "application/vnd.oci.image.layer.v1.tar"
 
 
-class Kind(NamedTuple):
+class ArtifactKind(NamedTuple):
     name: str
     file_name: str
     config_type: str
@@ -24,19 +24,19 @@ class Kind(NamedTuple):
 
 
 # The SIF's types are those that `apptainer pull oras://` looks for.
-SIF = Kind(
+SIF = ArtifactKind(
     "sif",
     "torchkiln.sif",
     "application/vnd.sylabs.sif.config.v1+json",
     "application/vnd.sylabs.sif.layer.v1.sif",
 )
-CERTIFICATE = Kind(
+CERTIFICATE = ArtifactKind(
     "certificate",
     "certificate.json",
     "application/vnd.torchkiln.certificate.config.v1+json",
     "application/vnd.torchkiln.certificate.v1+json",
 )
-SBOM = Kind(
+SBOM = ArtifactKind(
     "sbom",
     "sbom.cdx.json",
     "application/vnd.torchkiln.sbom.config.v1+json",
@@ -44,7 +44,7 @@ SBOM = Kind(
 )
 
 
-def lookup_tag(kind: Kind, content_digest: str) -> str:
+def lookup_tag(kind: ArtifactKind, content_digest: str) -> str:
     """The tag by which `verify` finds a certificate or an SBOM.
 
     It names only the content, so that an image, its SIF and a renamed copy all find it.
@@ -61,8 +61,8 @@ def signed_tag(digest: str) -> str:
 
 
 def _manifest(
-    registry: Registry, kind: Kind, layer: Descriptor, notes: Mapping[str, str]
-) -> Manifest:
+    registry: Registry, kind: ArtifactKind, layer: Descriptor, notes: Mapping[str, str]
+) -> OciManifest:
     # Quay reads whatever is called an image's configuration, and wants these fields.
     files = {"type": "layers", "diff_ids": [layer["digest"]]}
     plain = {"architecture": "", "os": "", "config": {}, "history": [{}], "rootfs": files}
@@ -70,7 +70,7 @@ def _manifest(
         json.dumps(plain if kind.config_type == PLAIN_CONFIG else {})
     )
     title = {"annotations": {_TITLE: kind.file_name}}
-    return Manifest.of(
+    return OciManifest.of(
         {
             "mediaType": OCI_MANIFEST,
             "config": {"mediaType": kind.config_type, **registry.upload(file)},
@@ -80,11 +80,13 @@ def _manifest(
     )
 
 
-def upload(registry: Registry, kind: Kind, file: Path, notes: Mapping[str, str]) -> Manifest:
+def upload(
+    registry: Registry, kind: ArtifactKind, file: Path, notes: Mapping[str, str]
+) -> OciManifest:
     return _manifest(registry, kind, registry.upload(file), notes)
 
 
-def accepted_form(registry: Registry, kind: Kind) -> Kind:
+def accepted_form(registry: Registry, kind: ArtifactKind) -> ArtifactKind:
     """The kind, with the first media types that the registry takes. Some have a list of them.
 
     It is tried with a file of two bytes, so that a refusal comes before any large upload.
@@ -103,7 +105,7 @@ def accepted_form(registry: Registry, kind: Kind) -> Kind:
     raise KilnError(f"the {kind.name}, of the type {kind.layer_type}, can't be sent: {cause}", fix)
 
 
-def only_layer(manifest: Manifest) -> Descriptor | None:
+def only_layer(manifest: OciManifest) -> Descriptor | None:
     layers = manifest.body.get("layers")
     is_one = isinstance(layers, list) and len(layers) == 1 and isinstance(layers[0], dict)
     return layers[0] if layers and is_one and "digest" in layers[0] else None
@@ -114,11 +116,11 @@ class OtherKind(Exception):
 
 
 class Fetched(NamedTuple):
-    manifest: Manifest
+    manifest: OciManifest
     content: bytes
 
 
-def fetch(registry: Registry, kind: Kind, content_digest: str) -> Fetched | None:
+def fetch(registry: Registry, kind: ArtifactKind, content_digest: str) -> Fetched | None:
     tag = lookup_tag(kind, content_digest)
     if not (manifest := registry.manifest(tag)):
         return None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchkiln.engines import Oci
 from torchkiln.engines.launch import container_name
-from torchkiln.publish.registry import OCI_INDEX, Descriptor, Manifest, Registry
+from torchkiln.publish.registry import OCI_INDEX, Descriptor, OciManifest, Registry
 from torchkiln.util import platforms, process
 from torchkiln_core.util.errors import KilnError, say
 
@@ -58,8 +58,8 @@ def _send(engine: Oci, image: str, registry: Registry, tag: str) -> str | None:
 
 
 def for_platform(
-    registry: Registry, found: Manifest, platform: platforms.Platform
-) -> Manifest | None:
+    registry: Registry, found: OciManifest, platform: platforms.Platform
+) -> OciManifest | None:
     """The manifest itself, unless it is an index of several."""
     if "manifests" not in found.body:
         return found
@@ -69,7 +69,7 @@ def for_platform(
 
 def push(
     engine: Oci, image: str, registry: Registry, tag: str, labels: Mapping[str, str]
-) -> tuple[str, Manifest]:
+) -> tuple[str, OciManifest]:
     """Push the image with these labels, and return its tag and manifest.
 
     If `tag` holds another build of the same content, that stays, and this one gets a longer tag.
@@ -91,13 +91,13 @@ def _architecture(entry: Descriptor) -> str | None:
     return dict(entry.get("platform") or {}).get("architecture")
 
 
-def _entry(manifest: Manifest, architecture: str) -> Descriptor:
+def _entry(manifest: OciManifest, architecture: str) -> Descriptor:
     described = {"digest": manifest.digest, "size": len(manifest.raw)}
     platform = {"architecture": architecture, "os": "linux"}
     return {"mediaType": manifest.media_type, **described, "platform": platform}
 
 
-def _entries(registry: Registry, old: Manifest) -> list[Descriptor]:
+def _entries(registry: Registry, old: OciManifest) -> list[Descriptor]:
     if "manifests" in old.body:
         return list(old.body["manifests"])
     try:
@@ -107,8 +107,8 @@ def _entries(registry: Registry, old: Manifest) -> list[Descriptor]:
 
 
 def with_other_platforms(
-    registry: Registry, tag: str, image: Manifest, platform: platforms.Platform
-) -> tuple[Manifest, list[str]]:
+    registry: Registry, tag: str, image: OciManifest, platform: platforms.Platform
+) -> tuple[OciManifest, list[str]]:
     """What the tag is to hold, and the digests of the other platforms' images that stay in it."""
     rest = {each.architecture for each in platforms.ALL if each != platform}
     old = _entries(registry, found) if (found := registry.manifest(tag)) else []
@@ -121,4 +121,4 @@ def with_other_platforms(
     kind = (
         DOCKER_LIST if {entry["mediaType"] for entry in entries} == {DOCKER_MANIFEST} else OCI_INDEX
     )
-    return Manifest.of({"mediaType": kind, "manifests": entries}), [e["digest"] for e in others]
+    return OciManifest.of({"mediaType": kind, "manifests": entries}), [e["digest"] for e in others]

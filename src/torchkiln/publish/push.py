@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from torchkiln.build.sif import make_sif
 from torchkiln.certificate import stored
-from torchkiln.container.inside import look_inside, verify
+from torchkiln.container.core_in_image import look_inside, verify
 from torchkiln.container.target import Target, apptainer_target
 from torchkiln.engines import Oci, find_apptainer
 from torchkiln.publish import artifacts, images, sbom
-from torchkiln.publish.admission import Request, choose
-from torchkiln.publish.artifacts import CERTIFICATE, SBOM, SIF, Kind
-from torchkiln.publish.registry import Manifest, Registry
+from torchkiln.publish.artifacts import CERTIFICATE, SBOM, SIF, ArtifactKind
+from torchkiln.publish.choose_certificate import PublishRequest, choose
+from torchkiln.publish.registry import OciManifest, Registry
 from torchkiln.publish.signatures import Signer
 from torchkiln.util import paths, platforms, process
 from torchkiln_core.util.errors import CheckFailed, say
@@ -23,7 +23,7 @@ from torchkiln_core.util.errors import CheckFailed, say
 
 class Pushed(NamedTuple):
     tag: str  # the immutable one
-    manifest: Manifest
+    manifest: OciManifest
 
 
 def _digest_of(target: Target) -> str:
@@ -57,7 +57,7 @@ def _held(engine: Oci, target: Target) -> Iterator[Target]:
 
 
 def _push_file(
-    registry: Registry, kind: Kind, file: Path, tag: str, notes: dict[str, str]
+    registry: Registry, kind: ArtifactKind, file: Path, tag: str, notes: dict[str, str]
 ) -> Pushed:
     """Push a file under an immutable tag. If that holds another file, the tag gets a suffix."""
     say(f"pushing the {kind.name}")
@@ -69,7 +69,10 @@ def _push_file(
 
 
 def _sign(
-    signer: Signer, image: Manifest, pushed: dict[Kind, Pushed], files: dict[Kind, Path]
+    signer: Signer,
+    image: OciManifest,
+    pushed: dict[ArtifactKind, Pushed],
+    files: dict[ArtifactKind, Path],
 ) -> None:
     say("signing")
     for kind in (CERTIFICATE, SBOM):
@@ -82,7 +85,7 @@ def _sign(
         signer.registry.tag(subject, artifacts.signed_tag(known_by["digest"]))
 
 
-def _shows_more(old: Manifest | None, signer: Signer | None) -> bool:
+def _shows_more(old: OciManifest | None, signer: Signer | None) -> bool:
     """Whether the published certificate or SBOM is of the level gpu, and so stays.
 
     When we sign, one that lacks our signature is replaced all the same.
@@ -93,7 +96,11 @@ def _shows_more(old: Manifest | None, signer: Signer | None) -> bool:
 
 
 def publish(
-    engine: Oci, target: Target, registry: Registry, request: Request, signer: Signer | None = None
+    engine: Oci,
+    target: Target,
+    registry: Registry,
+    request: PublishRequest,
+    signer: Signer | None = None,
 ) -> list[str]:
     """Returns the tags. A rerun sends only what is missing."""
     forms = {kind: artifacts.accepted_form(registry, kind) for kind in (CERTIFICATE, SBOM, SIF)}
@@ -122,7 +129,7 @@ def publish(
         if not old_sif:
             files[SIF] = _ready_sif(held, engine, request.sif, digest, files[SIF])
 
-        def push(kind: Kind) -> Pushed:
+        def push(kind: ArtifactKind) -> Pushed:
             return _push_file(registry, forms[kind], files[kind], f"{fixed}-{kind.name}", notes)
 
         pushed = {kind: push(kind) for kind in (CERTIFICATE, SBOM)}

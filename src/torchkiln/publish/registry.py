@@ -30,11 +30,11 @@ _LOGIN = {
 _NO_TLS = "server gave HTTP response to HTTPS client|does not look like a TLS handshake"
 
 
-class Manifest(NamedTuple):
+class OciManifest(NamedTuple):
     raw: bytes
 
     @classmethod
-    def of(cls, body: Mapping[str, Any]) -> "Manifest":
+    def of(cls, body: Mapping[str, Any]) -> "OciManifest":
         return cls(json.dumps({"schemaVersion": 2, **body}).encode())
 
     @property
@@ -124,9 +124,9 @@ class Registry:
         self._run(kind, "fetch", f"--output={self.scratch / 'fetched'}", self.reference(name))
         return (self.scratch / "fetched").read_bytes()
 
-    def manifest(self, name: str) -> Manifest | None:
+    def manifest(self, name: str) -> OciManifest | None:
         try:
-            found = Manifest(self._fetch("manifest", name))
+            found = OciManifest(self._fetch("manifest", name))
             if found.body.get("schemaVersion"):
                 return found
         except Absent:
@@ -138,7 +138,7 @@ class Registry:
     def download(self, descriptor: Descriptor) -> bytes:
         return self._fetch("blob", descriptor["digest"])
 
-    def tag(self, manifest: Manifest, tag: str) -> None:
+    def tag(self, manifest: OciManifest, tag: str) -> None:
         """One request: the tag names the old manifest or the new one, never a part."""
         (file := self.scratch / "manifest").write_bytes(manifest.raw)
         kind = f"--media-type={manifest.media_type}"

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from torchkiln.build import host_tools
-from torchkiln.publish.artifacts import CERTIFICATE, SBOM, Kind
-from torchkiln.publish.registry import Manifest, Registry
+from torchkiln.publish.artifacts import CERTIFICATE, SBOM, ArtifactKind
+from torchkiln.publish.registry import OciManifest, Registry
 from torchkiln.util import process
 from torchkiln.util.process import ProgramFailed
 from torchkiln_core.util.errors import KilnError, say
@@ -88,7 +88,7 @@ def is_signed(registry: Registry, digest: str, trust: Trust) -> bool:
     return _verified(registry, digest, "verify", *trust.flags) is not None
 
 
-def attested(registry: Registry, digest: str, kind: Kind, trust: Trust) -> Iterator[Any]:
+def attested(registry: Registry, digest: str, kind: ArtifactKind, trust: Trust) -> Iterator[Any]:
     """The content of each such attestation that the trusted one has made of that manifest."""
     flags = [f"--type={PREDICATES[kind]}", *trust.flags]
     for line in (_verified(registry, digest, "verify-attestation", *flags) or "").splitlines():
@@ -103,21 +103,21 @@ class Signer:
     password: str = ""
     own: Trust | None = None  # what checks its own signatures
 
-    def _run(self, action: str, manifest: Manifest, *flags: str) -> None:
+    def _run(self, action: str, manifest: OciManifest, *flags: str) -> None:
         with_key = [f"--key={self.key}", "--tlog-upload=false"] if self.key else []
         arguments = (action, *_UNDER_TAGS, *with_key, *flags)
         _cosign(self.registry, manifest.digest, *arguments, password=self.password)
 
-    def sign(self, manifest: Manifest) -> None:
+    def sign(self, manifest: OciManifest) -> None:
         self._run("sign", manifest)
 
-    def attest(self, manifest: Manifest, kind: Kind, file: Path) -> None:
+    def attest(self, manifest: OciManifest, kind: ArtifactKind, file: Path) -> None:
         self._run("attest", manifest, f"--type={PREDICATES[kind]}", f"--predicate={file}")
 
     def has_signed(self, digest: str) -> bool:
         return bool(self.own and is_signed(self.registry, digest, self.own))
 
-    def sign_index(self, index: Manifest, others: Sequence[str]) -> None:
+    def sign_index(self, index: OciManifest, others: Sequence[str]) -> None:
         """Its signature vouches for the other platforms' images too, so those must be ours."""
         if all(map(self.has_signed, others)):
             self.sign(index)

@@ -17,7 +17,7 @@ from torchkiln_core.util.files import real
 
 
 @dataclass(frozen=True)
-class Run:
+class RunSummary:
     name: str
     certificate: Certificate
     objection: str | None  # why it certifies nothing, its level apart
@@ -71,7 +71,7 @@ def summarise(paths: Sequence[Path]) -> dict[str, Any]:
     found = [stored.read(path) for path in paths]
     others = [*found, *stored.nearby(*map(stored.folder_of, paths))]
     runs = [
-        Run(name, each, certified.objection(each, others, allow_no_gpu=True))
+        RunSummary(name, each, certified.objection(each, others, allow_no_gpu=True))
         for name, each in zip(_names(paths, found), found, strict=True)
     ]
     ordered = sorted(runs, key=lambda r: (r.certificate.passed, r.certificate.level != "gpu"))

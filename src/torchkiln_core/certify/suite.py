@@ -33,8 +33,8 @@ from .workloads.declare import Failed, Workload, device_of, gpu_gb_of, suits, wh
 TIME_LIMIT = 600.0
 PROCESS_GB = 2.5  # a process that has imported torch and compiled something
 PROCESS_GPU_GB = 1.0  # the same, for small tensors on the GPU
-# Checks that time nothing. They run after all timing is done.
-SURVEYS = {
+# These run after all timing is done.
+UNTIMED_CHECKS = {
     miscompiles.ID: miscompiles.check,
     operators.ID: operators.check,
     patches.APPLIED: patches.check_applied,
@@ -72,7 +72,7 @@ class Options:
 
 
 def check_ids() -> list[str]:
-    return [*PROBES, *WORKLOADS, *SURVEYS]
+    return [*PROBES, *WORKLOADS, *UNTIMED_CHECKS]
 
 
 def require_known(options: Options, others: Collection[str] = ()) -> None:
@@ -181,12 +181,12 @@ def _run_checks(
     room = min(memory_gb / PROCESS_GB, spare_gpu_gb / PROCESS_GPU_GB if gpu_gb else math.inf)
     jobs = {
         name: partial(
-            _timed, name, name not in _MAY_BE_SKIPPED, partial(survey, run, shares.get(name) or 1)
+            _timed, name, name not in _MAY_BE_SKIPPED, partial(check, run, shares.get(name) or 1)
         )
-        for name, survey in SURVEYS.items()
+        for name, check in UNTIMED_CHECKS.items()
         if name in names
     }
-    checks += progress.run(jobs, len(SURVEYS) if sum(shares.values()) <= room else 1)
+    checks += progress.run(jobs, len(UNTIMED_CHECKS) if sum(shares.values()) <= room else 1)
     return sorted(checks, key=lambda check: names.index(check.id))
 
 
@@ -203,7 +203,7 @@ def run_suite(options: Options) -> Report:
         names = [name for name in check_ids() if name in options.only]
     else:
         names = [*PROBES, *(w.id for w in WORKLOADS.values() if w.quick or not options.quick)]
-        names += [] if options.quick else SURVEYS
+        names += [] if options.quick else UNTIMED_CHECKS
     names += options.own
     progress = Progress(len(names))
     limit = options.timeout or cpu.allowing_for_emulation(TIME_LIMIT)

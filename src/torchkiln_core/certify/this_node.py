@@ -14,7 +14,7 @@ from ..util.errors import say
 from ..util.files import require_writable
 from . import certificate
 from .certificate import Report
-from .issue import issue
+from .certificate_files import write_certificate
 from .scenarios import in_place, runner
 from .suite import Options, run_suite, scratch_root
 
@@ -43,4 +43,4 @@ def certify_here(options: Options, out: Path) -> bool:
     issued = certificate.assemble(
         whole, digest=verdict.digest, scope=options.scope, engine=engine, seconds=seconds
     )
-    return issue(issued, out)
+    return write_certificate(issued, out)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import geometric_mean, median_low
 
-from torchkiln.certify.slurm.record import Entry
+from torchkiln.certify.slurm.record import NodeStatus
 from torchkiln_core.certify.certificate import Certificate
 
 # What is compared, and the ratio from which a node counts as slow.
@@ -56,13 +56,13 @@ def columns(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _result(entry: Entry) -> str:
+def _result(entry: NodeStatus) -> str:
     if entry.status == "passed":
         return "SLOW" if entry.slow else "passed"
     return entry.status.upper()
 
 
-def table(entries: Mapping[str, Entry]) -> str:
+def table(entries: Mapping[str, NodeStatus]) -> str:
     """Trouble first; then by GPU, driver and node."""
 
     def order(node: str) -> tuple[object, ...]:

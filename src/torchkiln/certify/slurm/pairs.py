@@ -22,7 +22,7 @@ JOB = Path(__file__).with_name("pair_job.py")
 
 
 @dataclass(frozen=True)
-class Result:
+class PairResult:
     nodes: Sequence[str]
     status: str  # passed, sockets or failed
     detail: str = ""
@@ -72,7 +72,7 @@ exec srun --kill-on-bad-exit {shlex.join([*jobs.in_image(plan, _folder(plan, pai
 """
 
 
-def read_result(folder: Path, names: Sequence[str], state: str) -> Result:
+def read_result(folder: Path, names: Sequence[str], state: str) -> PairResult:
     def text(pattern: str) -> str:
         return "".join(path.read_text(errors="replace") for path in sorted(folder.glob(pattern)))
 
@@ -80,7 +80,7 @@ def read_result(folder: Path, names: Sequence[str], state: str) -> Result:
         said = [
             line for line in text(jobs.LOG).splitlines() if not line.startswith(("srun", "slurm"))
         ]
-        return Result(names, "failed", f"the job ended as {state}: {''.join(said[-1:]):.200}")
+        return PairResult(names, "failed", f"the job ended as {state}: {''.join(said[-1:]):.200}")
     found = json.loads(text("result.json"))
     is_nccl, ranks = found["backend"] == "nccl", found["ranks"]
     transport = transport_in(text("nccl-*.log")) if is_nccl else "TCP"
@@ -94,17 +94,17 @@ def read_result(folder: Path, names: Sequence[str], state: str) -> Result:
         notes.append(f"NCCL did not use {cards}: its reason is in {folder / 'nccl-0.log'}")
     status = "sockets" if has_fallen_back else "passed"
     speed = round(found["gb_per_s"], 2)
-    return Result(names, status, "; ".join(notes), found["backend"], transport, speed)
+    return PairResult(names, status, "; ".join(notes), found["backend"], transport, speed)
 
 
-def _wait(plan: Plan, pair: Pair, job: str) -> Result:
+def _wait(plan: Plan, pair: Pair, job: str) -> PairResult:
     names, folder, pause = [node.name for node in pair], _folder(plan, pair), 1.0
     while (state := scheduler.states([job])[job]) not in scheduler.ENDED:
         if state == "PENDING":
             down = [n.name for n in scheduler.nodes(None, ",".join(names)).values() if n.is_down]
             if stuck := down or list(scheduler.kept_out(dict.fromkeys(names, job))):
                 scheduler.cancel([job])
-                return Result(names, "failed", f"{stuck[0]} is now down, or reserved")
+                return PairResult(names, "failed", f"{stuck[0]} is now down, or reserved")
         time.sleep(pause := min(pause * 1.2, LONGEST_PAUSE))
     for _ in range(FILE_DELAY if state == "COMPLETED" else 0):
         if (folder / "result.json").exists():
@@ -123,7 +123,7 @@ def _submit(plan: Plan, pair: Pair) -> str:
     return job
 
 
-def table(results: Sequence[Result]) -> str:
+def table(results: Sequence[PairResult]) -> str:
     """Trouble first, and then the slowest."""
     rows = [["pair", "result", "backend", "transport", "GB/s", ""]]
     for each in sorted(results, key=lambda r: (r.status == "passed", r.gb_per_s or 0)):
@@ -138,7 +138,7 @@ def check(plan: Plan, nodes: Sequence[Node], max_jobs: int) -> bool:
     if not (waiting := choose(nodes)):
         say("no pair was checked: that needs two nodes of one partition that have passed")
         return False
-    results: list[Result] = []
+    results: list[PairResult] = []
     running: list[tuple[Pair, str]] = []
     try:
         while waiting or running:
@@ -146,7 +146,7 @@ def check(plan: Plan, nodes: Sequence[Node], max_jobs: int) -> bool:
                 try:
                     running.append((pair := waiting.pop(0), _submit(plan, pair)))
                 except SlurmError as error:
-                    results.append(Result([node.name for node in pair], "failed", error.cause))
+                    results.append(PairResult([node.name for node in pair], "failed", error.cause))
             else:
                 results.append(_wait(plan, *running[0]))
                 del running[0]

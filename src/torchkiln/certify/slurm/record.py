@@ -14,7 +14,7 @@ SCHEMA = 1
 
 
 @dataclass(frozen=True)
-class Entry:
+class NodeStatus:
     status: str  # submitted, passed, failed, or why there is no result: see docs/clusters.md
     detail: str = ""
     job: str | None = None
@@ -37,10 +37,10 @@ def _subject(plan: Plan) -> dict[str, object]:
     }
 
 
-class Record:
+class FleetRecord:
     def __init__(self, plan: Plan) -> None:
         self.path = plan.out / "fleet.json"
-        self.nodes: dict[str, Entry] = {}
+        self.nodes: dict[str, NodeStatus] = {}
         self._subject = _subject(plan)
         if self.path.exists():
             self._load()
@@ -50,7 +50,7 @@ class Record:
             stored = json.loads(self.path.read_bytes())
             if stored["schema"] > SCHEMA:
                 raise KilnError(f"{self.path} has schema {stored['schema']}", "Upgrade torchkiln.")
-            self.nodes = {name: Entry(**entry) for name, entry in stored["nodes"].items()}
+            self.nodes = {name: NodeStatus(**entry) for name, entry in stored["nodes"].items()}
             is_same = stored["subject"] == self._subject
         except (ValueError, KeyError, TypeError, AttributeError):
             raise KilnError(f"{self.path} is damaged", "Give --out another folder.") from None
@@ -60,7 +60,7 @@ class Record:
                 "Give --out another folder, or remove that one.",
             )
 
-    def set(self, node: str, entry: Entry) -> None:
+    def set(self, node: str, entry: NodeStatus) -> None:
         self.nodes[node] = entry
         nodes = {name: asdict(each) for name, each in sorted(self.nodes.items())}
         body = {"schema": SCHEMA, "subject": self._subject, "nodes": nodes}

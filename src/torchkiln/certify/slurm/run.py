@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from torchkiln.certificate import stored
 from torchkiln.certify.slurm import compare, jobs, pairs, scheduler
 from torchkiln.certify.slurm.jobs import Plan
-from torchkiln.certify.slurm.record import Entry, Record
+from torchkiln.certify.slurm.record import FleetRecord, NodeStatus
 from torchkiln.certify.slurm.scheduler import FILE_DELAY, LONGEST_PAUSE, Node, SlurmError
 from torchkiln_core.util.errors import KilnError, say
 from torchkiln_core.util.files import require_writable
@@ -34,13 +34,13 @@ class Scope:
     pairs: bool = False
 
 
-def _certified(plan: Plan, node: str, job: str | None) -> Entry | None:
+def _certified(plan: Plan, node: str, job: str | None) -> NodeStatus | None:
     if not (path := plan.folder(node) / "certificate.json").exists():
         return None
     try:
         certificate = stored.read(path)
     except KilnError as error:
-        return Entry("error", error.cause, job)
+        return NodeStatus("error", error.cause, job)
     failed = [check for check in certificate.checks if check.blocks]
     detail = f"level {certificate.level}"
     if failed:
@@ -48,20 +48,22 @@ def _certified(plan: Plan, node: str, job: str | None) -> Entry | None:
         detail = f"{failed[0].id}: {failed[0].detail:.160}{others}"
     driver = (certificate.driver or {}).get("version") or ""
     status = "passed" if certificate.passed else "failed"
-    return Entry(status, detail, job, compare.hardware(certificate), driver)
+    return NodeStatus(status, detail, job, compare.hardware(certificate), driver)
 
 
-def _ended(plan: Plan, node: str, job: str, state: str) -> Entry:
+def _ended(plan: Plan, node: str, job: str, state: str) -> NodeStatus:
     if state in _ENDS:
-        return Entry(*_ENDS[state], job)
+        return NodeStatus(*_ENDS[state], job)
     log = plan.folder(node) / jobs.LOG
     last = log.read_text(errors="replace").strip().rpartition("\n")[2] if log.exists() else ""
     said = last or "it left no log: is --out on a file system that the node shares?"
-    return Entry("error", f"the job ended as {state} with no certificate: {said:.200}", job)
+    return NodeStatus("error", f"the job ended as {state} with no certificate: {said:.200}", job)
 
 
 class _Campaign:
-    def __init__(self, plan: Plan, scope: Scope, record: Record, nodes: Mapping[str, Node]) -> None:
+    def __init__(
+        self, plan: Plan, scope: Scope, record: FleetRecord, nodes: Mapping[str, Node]
+    ) -> None:
         self.plan, self.scope, self.record, self.nodes = plan, scope, record, nodes
         known = {name: record.nodes[name] for name in nodes if name in record.nodes}
         self.running = {n: e.job for n, e in known.items() if e.status == "submitted" and e.job}
@@ -75,14 +77,14 @@ class _Campaign:
         self._left_over = set(self.running)  # by a run that was killed
         self._ended_at: dict[str, float] = {}
 
-    def settle(self, node: str, entry: Entry) -> None:
+    def settle(self, node: str, entry: NodeStatus) -> None:
         self.running.pop(node, None)
         self.record.set(node, entry)
         say(f"{node}: {entry.status}: {entry.detail}")
 
     def submit(self, node: Node) -> None:
         if node.is_down:
-            self.settle(node.name, Entry("down", f"Slurm has it as {node.state}"))
+            self.settle(node.name, NodeStatus("down", f"Slurm has it as {node.state}"))
             return
         folder = self.plan.folder(node.name)
         folder.mkdir(parents=True, exist_ok=True)
@@ -92,10 +94,10 @@ class _Campaign:
         try:
             job = scheduler.submit(jobs.command(self.plan, node), jobs.script(self.plan, node))
         except SlurmError as error:
-            self.settle(node.name, Entry("rejected", error.cause))
+            self.settle(node.name, NodeStatus("rejected", error.cause))
             return
         self.running[node.name] = job
-        self.record.set(node.name, Entry("submitted", job=job))
+        self.record.set(node.name, NodeStatus("submitted", job=job))
         say(f"{node.name}: submitted as job {job}")
 
     def poll(self) -> None:
@@ -107,12 +109,14 @@ class _Campaign:
             state = states[job]
             if state == "PENDING" and self.nodes[node].is_down:  # it would wait for ever
                 scheduler.cancel([job])
-                self.settle(node, Entry("down", f"Slurm has it as {self.nodes[node].state}", job))
+                self.settle(
+                    node, NodeStatus("down", f"Slurm has it as {self.nodes[node].state}", job)
+                )
             elif name := reserved.get(node):
                 scheduler.cancel([job])
                 advice = f"if it is yours, add --sbatch=--reservation={name}"
                 self.settle(
-                    node, Entry("reserved", f"it is in the reservation {name}; {advice}", job)
+                    node, NodeStatus("reserved", f"it is in the reservation {name}; {advice}", job)
                 )
             elif state not in scheduler.ENDED:
                 self._left_over.discard(node)
@@ -150,7 +154,7 @@ class _Campaign:
 
 def dry_run(plan: Plan, scope: Scope) -> None:
     nodes = scheduler.nodes(scope.partition, scope.nodelist)
-    waiting = _Campaign(plan, scope, Record(plan), nodes).waiting
+    waiting = _Campaign(plan, scope, FleetRecord(plan), nodes).waiting
     for name, node in nodes.items():
         if name not in waiting:
             print(f"# {name} has a result or a job already")
@@ -165,7 +169,7 @@ def dry_run(plan: Plan, scope: Scope) -> None:
 def certify_fleet(plan: Plan, scope: Scope) -> bool:
     """Print the table, and return whether every node passed."""
     nodes = scheduler.nodes(scope.partition, scope.nodelist)
-    record = Record(plan)
+    record = FleetRecord(plan)
     require_writable(plan.out)
     campaign = _Campaign(plan, scope, record, nodes)
     say(f"{len(nodes)} node(s), {len(campaign.waiting)} to do, {scope.max_jobs} at a time")
@@ -174,7 +178,7 @@ def certify_fleet(plan: Plan, scope: Scope) -> bool:
     except SystemExit:  # an interrupt. After any other error the jobs go on, for a rerun to collect
         scheduler.cancel(list(campaign.running.values()))
         for node, job in list(campaign.running.items()):
-            campaign.settle(node, Entry("cancelled", "torchkiln was interrupted", job))
+            campaign.settle(node, NodeStatus("cancelled", "torchkiln was interrupted", job))
         raise
     judged = [name for name in nodes if record.nodes[name].status in ("passed", "failed")]
     slow = compare.slow_nodes({name: stored.read(plan.folder(name)) for name in judged})

@@ -52,7 +52,7 @@ def _make_room(new: _Strength, folder: Path) -> Path:
     return path
 
 
-def issue(certificate: Certificate, folder: Path) -> bool:
+def write_certificate(certificate: Certificate, folder: Path) -> bool:
     """Write it, print its table, and return whether it passed."""
     path = _make_room(_strength(certificate), folder)
     write_atomically(path, json.dumps(certificate.to_json(), indent=1) + "\n")

@@ -12,7 +12,7 @@ from torchkiln_core.util.errors import CheckFailed
 
 
 @dataclass(frozen=True)
-class Request:
+class PublishRequest:
     name: str  # of the image or project, as the user typed it
     certificates: Sequence[Path]  # the best of those that fit is used
     sif: Path | None
@@ -34,7 +34,7 @@ def objection(
     return reason and f"{reason} (--allow-no-gpu publishes it, marked as such)"
 
 
-def choose(request: Request, digest: str | None) -> tuple[Path, bytes]:
+def choose(request: PublishRequest, digest: str | None) -> tuple[Path, bytes]:
     """The best certificate's file and content, which may hold fields that we don't know."""
     raw = {path: stored.read_bytes(path) for path in request.certificates}
     found = {path: stored.parse(raw[path], path) for path in raw}

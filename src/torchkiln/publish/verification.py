@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from torchkiln.certificate import certified, stored
-from torchkiln.container.inside import look_inside, verify
+from torchkiln.container.core_in_image import look_inside, verify
 from torchkiln.container.target import Target
 from torchkiln.engines import Oci
 from torchkiln.publish import artifacts, signatures
-from torchkiln.publish.artifacts import CERTIFICATE, SBOM, Fetched, Kind
-from torchkiln.publish.registry import Manifest, Registry
+from torchkiln.publish.artifacts import CERTIFICATE, SBOM, ArtifactKind, Fetched
+from torchkiln.publish.registry import OciManifest, Registry
 from torchkiln.publish.signatures import Trust
 from torchkiln_core.certify.table import verdict
 from torchkiln_core.util.files import sha256_of, write_atomically
@@ -18,7 +18,7 @@ class Unproven(Exception):
     """What the registry holds does not vouch for the target."""
 
 
-def _image_as_published(engine: Oci, image: str, registry: Registry) -> list[Manifest | None]:
+def _image_as_published(engine: Oci, image: str, registry: Registry) -> list[OciManifest | None]:
     identity, pulled_by = engine.id_of(image), engine.manifests_of(image)
     if identity in pulled_by:  # in containerd's store, the id is of a manifest or of an index
         found = registry.manifest(identity)
@@ -32,7 +32,7 @@ def _image_as_published(engine: Oci, image: str, registry: Registry) -> list[Man
     return [tagged if engine.name == "docker" or tagged.digest in pulled_by else None]
 
 
-def _sif_as_published(sif: Path, registry: Registry) -> Manifest | None:
+def _sif_as_published(sif: Path, registry: Registry) -> OciManifest | None:
     if not sif.is_file():
         return None
     identity = f"sha256:{sha256_of(sif)}"
@@ -41,7 +41,7 @@ def _sif_as_published(sif: Path, registry: Registry) -> Manifest | None:
     return tagged if is_this else None
 
 
-def _signed_manifests(target: Target, registry: Registry, trust: Trust) -> list[Manifest]:
+def _signed_manifests(target: Target, registry: Registry, trust: Trust) -> list[OciManifest]:
     """The signed manifests of exactly these bytes. Raises Unproven if there are none.
 
     A tag only helps to find them. Nothing of the image is run, since a forged one's Python could
@@ -64,8 +64,8 @@ def _signed_manifests(target: Target, registry: Registry, trust: Trust) -> list[
 
 def _require_signed_papers(
     registry: Registry,
-    signed: list[Manifest],
-    papers: dict[Kind, Fetched],
+    signed: list[OciManifest],
+    papers: dict[ArtifactKind, Fetched],
     digest: str,
     trust: Trust,
 ) -> None:

@@ -42,7 +42,7 @@ print(json.dumps(dict(
 
 
 @dataclass(frozen=True)
-class Inside:
+class CoreInImage:
     python: str
     scratch: Path  # on the host
     binds: tuple[Bind, ...] = ()  # our core, if the image has none
@@ -89,7 +89,7 @@ def _ask(target: Target) -> dict[str, Any]:
 
 
 @contextmanager
-def look_inside(target: Target) -> Iterator[Inside]:
+def look_inside(target: Target) -> Iterator[CoreInImage]:
     answer = _ask(target)
     with TemporaryDirectory(prefix="torchkiln-") as name:
         core = Path(name, "core/torchkiln_core")
@@ -99,10 +99,10 @@ def look_inside(target: Target) -> Iterator[Inside]:
         # Without its .pth file the core repairs nothing: the image is judged as it is.
         binds = () if answer["is_ours"] else (Bind(core, f"{answer['site']}/{core.name}"),)
         is_emulated = answer["machine"] != os.uname().machine
-        yield Inside(answer["python"], Path(name), binds, answer["torchkiln"], is_emulated)
+        yield CoreInImage(answer["python"], Path(name), binds, answer["torchkiln"], is_emulated)
 
 
-def require_this_release(target: Target, inside: Inside) -> None:
+def require_this_release(target: Target, inside: CoreInImage) -> None:
     """For the commands in which the host tool works hand in hand with the image's own core."""
     if not inside.is_foreign and inside.torchkiln != __version__:
         raise KilnError(
@@ -119,7 +119,7 @@ def json_result(outcome: Result) -> dict[str, Any] | None:
         return None
 
 
-def verify(target: Target, inside: Inside) -> Verdict:
+def verify(target: Target, inside: CoreInImage) -> Verdict:
     """Check the image's files with our own copy of the code: its own could vouch for itself."""
     say("computing the content digest")
     code = f"import sys; sys.path.insert(0, {MOUNTED_CORE!r}); import torchkiln_core.__main__"
