@@ -201,7 +201,9 @@ def _nvcc(subject: Subject) -> Reports:
             older = next((p for p in others if _try_nvcc(subject, path, gpu, p).ok), None)
             finding = finding._replace(edits=(Edit("set", "CC", older),) if older else ())
         elif (other := _to_a_toolkit(subject, kind, finding.evidence)).edits:
-            finding = other
+            its_nvcc = f"{other.edits[0].value}/bin/nvcc"
+            if _try_nvcc(subject, its_nvcc, gpu, subject.env.get("CC"), other.edits).ok:
+                finding = other
         yield finding
     blind = (
         "" if listed or subject.gpus else "; without a GPU, extensions need TORCH_CUDA_ARCH_LIST"
