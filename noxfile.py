@@ -20,7 +20,7 @@ _found = importlib.util.find_spec("torchkiln")
 INSTALLED = bool(_found and _found.origin and ROOT / "src" in Path(_found.origin).resolve().parents)
 nox.options.default_venv_backend = "none" if INSTALLED else "uv|virtualenv"
 nox.options.reuse_venv = "yes"
-nox.options.sessions = ["lint", "tests"]
+nox.options.sessions = ["lint", "tests-quick"]
 
 
 def variants() -> list[str]:
@@ -189,14 +189,25 @@ def pytest(session: nox.Session, *arguments: str) -> None:
     module(session, "pytest", "--durations=10", *arguments, *session.posargs, dev=True)
 
 
-@nox.session
-def tests(session: nox.Session) -> None:
-    """Run the unit tests, the tests with a real torch, and those on a really built cu130."""
+def pytest_side_by_side(session: nox.Session, *arguments: str) -> None:
     # The extra worker keeps the cores busy while another waits for a download or a container.
     workers = min(len(os.sched_getaffinity(0)) + 1, MOST_WORKERS)
     # tests/conftest.py puts the tests into groups, and into the order in which they should start.
     spread = [f"--numprocesses={workers}", "--dist=loadgroup", "--no-loadscope-reorder"]
-    pytest(session, "-m", "not full", *spread)
+    pytest(session, "-m", "not full", *spread, *arguments)
+
+
+@nox.session(name="tests-quick")
+def tests_quick(session: nox.Session) -> None:
+    """Run the unit tests and those with a real torch, which need no container engine."""
+    others = ("containers", "gpu", "index")
+    pytest_side_by_side(session, *(f"--ignore=tests/{tier}" for tier in others))
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the quick tests, those that ask a package index, and those on a really built cu130."""
+    pytest_side_by_side(session)
 
 
 @nox.session(name="tests-full")

@@ -10,20 +10,33 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+TESTS = Path(__file__).parent
 # Each worker makes its own fixtures. These take too long for that, or have a fixed name in the
 # engine, so all the tests that use one of them go to the same worker.
-MADE_ONCE = ("sif", "real_torch", "cluster", "old_triton", "bake", "project")
+MADE_ONCE = ("sif", "cluster", "stage_of", "bake", "project")
+
+
+def _group(item):
+    if "real_torch" in item.fixturenames:  # a file's tests share a preloaded torch, or warm caches
+        return item.path.stem
+    return next((name for name in MADE_ONCE if name in item.fixturenames), None)
 
 
 def _turn(item):
-    """One worker builds the image and the SIF, while the others run what needs neither."""
+    """The image is built and torch is downloaded while the tests that need neither run.
+
+    In each tier the long tests start first, so that none of them is left to run alone at the end.
+    """
+    is_short = item.get_closest_marker("long") is None
     if "sif" in item.fixturenames:
-        return 0
+        return 0, is_short
+    if item.path == TESTS / "torch/test_tier.py":
+        return 1, is_short
     if "real_torch" in item.fixturenames:
-        return 1
-    if not item.path.is_relative_to(Path(__file__).with_name("containers")):
-        return 2
-    return 3 if item.get_closest_marker("long") else 4
+        return 3, is_short
+    if item.path.is_relative_to(TESTS / "containers"):
+        return 4, is_short
+    return 2, is_short
 
 
 @pytest.hookimpl(tryfirst=True)  # pytest-xdist reads the groups in the same hook
@@ -31,6 +44,6 @@ def pytest_collection_modifyitems(config, items):
     if not hasattr(config, "workerinput"):
         return
     for item in items:
-        if group := next((name for name in MADE_ONCE if name in item.fixturenames), None):
+        if group := _group(item):
             item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=_turn)

@@ -15,13 +15,15 @@ from torchkiln_core.certify.scenarios.catalog import SCENARIOS
 from torchkiln_core.image import layout
 from torchkiln_core.util import process
 
+pytestmark = pytest.mark.long
+
 FOUNDING = [scenario for scenario in SCENARIOS.values() if scenario.founding]
 each_scenario = pytest.mark.parametrize("scenario", FOUNDING, ids=[each.id for each in FOUNDING])
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
 DRIVER = "/usr/local/nvidia/lib64"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def image_additions(real_torch, site):
     """The libcuda that Triton links against, and DeepSpeed."""
     (folder := real_torch.path(layout.LINK_LIBCUDA)).mkdir()
@@ -62,7 +64,6 @@ def start(real_torch, site, image_additions, variables_of, own_folder):
     return start
 
 
-@pytest.mark.long
 @each_scenario
 def test_the_job_works(start, scenario):
     status, detail = runner.job_status(scenario, start(scenario))
