@@ -7,6 +7,7 @@ import pytest
 import typer
 
 from torchkiln import cli as host
+from torchkiln.cli import running
 from torchkiln.container import run
 from torchkiln.container.target import Target
 from torchkiln.engines import Oci
