@@ -1,6 +1,6 @@
 """What a user's program can see of torchkiln, as sets of plain statements.
 
-`tests/unit/released/record.py` runs these functions on the first release, and the contract tests
+`tests/unit/released/record.py` runs these functions on the released code, and the contract tests
 run them on today's code. So they use only what a user has: the command lines and their output,
 the noxfile, and `torchkiln_core.bench.declare`.
 """

@@ -41,10 +41,6 @@ def test_no_library_is_there_twice_and_no_driver_is_on_the_loaders_path(shell):
     assert "libcuda.so" not in shell("ldconfig -p").stdout
 
 
-def test_the_compilers_have_one_fixed_time_so_that_a_rebuild_finds_its_cache(shell):
-    assert shell("cd /usr/bin; stat -L -c %Y gcc g++").stdout.split() == ["1700000000"] * 2
-
-
 def test_a_login_shell_keeps_python_and_nvcc(shell):
     assert "release 13.0" in shell("bash -lc 'python -V && nvcc --version'").stdout
 

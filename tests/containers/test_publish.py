@@ -270,7 +270,7 @@ def test_an_image_that_has_failed_since_its_certificate_is_refused(
     assert (done.returncode, "same image that failed" in done.stderr) == (1, True), done.stderr
 
 
-def test_no_gpu_is_marked_and_a_later_gpu_certificate_takes_its_place(oci, site):
+def test_no_gpu_is_marked_and_fails_verify_unless_it_is_allowed(oci, site):
     assert site.kiln(*site.arguments(level="no-gpu"), "--allow-no-gpu").returncode == 0
     assert [tag for tag in site.tags() if tag.endswith("-no-gpu")]
     site.engine("pull", pulled := f"{site.repository}:small")
@@ -279,6 +279,12 @@ def test_no_gpu_is_marked_and_a_later_gpu_certificate_takes_its_place(oci, site)
     assert (done.returncode, "--allow-no-gpu accepts it" in done.stdout) == (1, True)
     done = site.kiln("verify", pulled, "--allow-no-gpu")
     assert (done.returncode, "not certified" in done.stdout) == (0, True)
+
+
+@pytest.mark.full(part="cluster")
+def test_a_gpu_certificate_takes_the_place_of_a_no_gpu_one_and_keeps_it(site):
+    assert site.kiln(*site.arguments(level="no-gpu"), "--allow-no-gpu").returncode == 0
+    site.engine("pull", pulled := f"{site.repository}:small")
     assert site.kiln("verify", pulled, "--require-gpu").returncode == 1
     assert site.kiln(*site.arguments()).returncode == 0
     assert site.kiln(*site.arguments(level="no-gpu"), "--allow-no-gpu").returncode == 0

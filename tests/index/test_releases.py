@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 from support import ROOT
@@ -45,6 +46,21 @@ def test_the_advice_for_a_wrong_triton_can_be_followed(tmp_path):
 def test_a_release_that_cannot_be_had(version, says):
     done = torchkiln("lock", "--torch", version)
     assert (done.returncode, says in done.stderr) == (2, True)
+
+
+@pytest.mark.full(part="releases")
+def test_an_upgrade_on_a_host_that_is_not_debian_keeps_debians_nvcc(tmp_path):
+    recipe = shutil.copytree(ROOT / "recipes/cu118", tmp_path / "recipes/cu118")
+    matrix = shutil.copy(ROOT / "matrix.yaml", tmp_path)
+    (recipe / "tools.lock").unlink()
+    before = (recipe / "debian.lock").read_text()
+    no_apt = {"PATH": str(tmp_path), "TORCHKILN_DEBIAN_MIRROR": ""}
+    done = torchkiln("--matrix", matrix, "lock", "--upgrade", "cu118", env=no_apt)
+    assert (done.returncode, "debian.lock is left as it is" in done.stderr) == (0, True), (
+        done.stderr
+    )
+    assert (recipe / "debian.lock").read_text() == before
+    assert "/uv-" in (recipe / "tools.lock").read_text()
 
 
 @pytest.mark.full(part="releases")

@@ -1,18 +1,16 @@
 import json
 import os
-import re
 import subprocess
 import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, torchkiln_in_process
+from support import torchkiln_in_process
 
 from torchkiln_core.diagnose.doctor.checks.folders import Use, finding_for
 from torchkiln_core.diagnose.doctor.finding import Edit
 from torchkiln_core.diagnose.doctor.redact import redact
-from torchkiln_core.failures.catalog import KINDS
 from torchkiln_core.host.folders import MB, Folder
 from torchkiln_core.util.errors import Problem
 
@@ -32,14 +30,28 @@ def test_the_printed_lines_do_in_a_shell_what_the_doctor_tried(start, changes):
     assert printed.decode() == env.get("A", "unset")
 
 
-def test_every_id_that_a_check_names_is_in_the_catalog():
-    source = "".join(
-        p.read_text() for p in (ROOT / "src/torchkiln_core/diagnose/doctor").rglob("*.py")
-    )
-    source += (ROOT / "src/torchkiln_core/compat/ptxas.py").read_text()
-    names = set(re.findall(r'"([a-z]+(?:-[a-z0-9]+){2,}|(?:torch|triton|quota|home)-\w+)"', source))
-    assert len(names) > 30
-    assert names - set(KINDS) == set()
+@given(
+    problem=st.sampled_from(
+        [
+            "missing",
+            "denied",
+            "read-only",
+            "full",
+            "noexec",
+            "unresponsive",
+            "locks",
+            "sockets",
+            "spelling",
+        ]
+    ),
+    variable=st.sampled_from(["HOME", "TMPDIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR"]),
+    closed=st.booleans(),
+)
+def test_whatever_is_wrong_with_a_folder_is_reported_with_a_cause(problem, variable, closed):
+    folder = Folder("/x", Problem(problem, "is unfit"), 0, "")
+    finding = finding_for(Use("it", variable, "/x"), folder, in_closed_home=closed)
+    assert finding.cause
+    assert "/x" in finding.evidence
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
 import re
+import shutil
 from dataclasses import replace
 
 import pytest
 
-from torchkiln.build import lock as locking
-from torchkiln.build.lockfile import locks_of
+from torchkiln.build.lockfile import locks_of, pins_of
 from torchkiln.matrix import load_matrix
 from torchkiln.util import paths
 from torchkiln_core.util.errors import KilnError
@@ -54,12 +54,8 @@ def test_a_missing_lock_and_a_later_format_are_named(tmp_path):
             action()
 
 
-def test_an_upgrade_on_a_host_that_is_not_debian_keeps_debians_nvcc(monkeypatch, capfd):
-    monkeypatch.setattr(locking.network, "debian_sources", lambda suite: [])
-    monkeypatch.setattr(locking, "_solve", lambda lock, keep, wheels: "new")
-    monkeypatch.setattr(locking, "_solve_system", lambda lock, **_: "new")
-    solved = locking.solve(VARIANTS["cu118"], upgrade=True, systems={})
-    assert set(locks_of(VARIANTS["cu118"])) - set(solved) == {
-        lock for lock in locks_of(VARIANTS["cu118"]) if lock.name == "debian"
-    }
-    assert "debian.lock is left as it is" in capfd.readouterr().err
+def test_a_recipe_without_the_lock_of_headers_builds_without_them(tmp_path):
+    recipe = shutil.copytree(VARIANTS["cu130"].recipe, tmp_path / "cu130")
+    (recipe / "headers.lock").unlink()
+    pins = pins_of(replace(VARIANTS["cu130"], recipe=recipe))
+    assert pins.keys() == pins_of(VARIANTS["cu130"]).keys() - {"headers"}

@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its lists of variables and fields are whole."""
+"""The manual's links lead somewhere, and its list of a certificate's fields is whole."""
 
 import json
 import os
@@ -10,16 +10,9 @@ from urllib.parse import unquote
 import pytest
 from support import ROOT
 
-from torchkiln.build import host_tools
-
 FENCED = re.compile(r"^ *(`{3,}).*?^ *\1", re.MULTILINE | re.DOTALL)
 CODE_SPAN = re.compile(r"`[^`]*`")
 LINK = re.compile(r"\]\(<?([^\s)>]+)|^\[[^\]\n]+\]: +(\S+)", re.MULTILINE)
-OUR_VARIABLE = re.compile(r"\bTORCHKILN(?:_[A-Z]+)*\b")
-# The ways in which the source reads or sets a variable whose name it spells out.
-NAMED_VARIABLE = re.compile(
-    r'(?:\b(?:environ|env)(?:\.get\(|\[)|_redirect\(job, |settings\.\w+\(\s*)"([A-Z_]+)"'
-)
 
 
 def tracked(*patterns):
@@ -68,32 +61,6 @@ def test_a_broken_link_is_found_and_code_is_passed_over(tmp_path):
         "[1](b.md) [2](a.md#comment) [3](#twice) ![4](c.png)\n\n[5]: d.md\n"
     )
     assert list(broken_links(page)) == ["b.md", "a.md#comment", "#twice", "c.png", "d.md"]
-
-
-@pytest.fixture(scope="module")
-def listed():
-    """The names in the first column of the reference's tables."""
-    text = (ROOT / "docs/reference/variables.md").read_text()
-    return set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", text, re.MULTILINE))))
-
-
-def found_in(files, pattern):
-    return {name for path in files for name in pattern.findall(path.read_text(errors="replace"))}
-
-
-def test_the_reference_has_exactly_the_variables_of_our_own_that_the_source_has(listed):
-    files = tracked("src", "images", "scripts", ".github", "noxfile.py", ":!scripts/reference")
-    # `host_tools.program` puts these names together, and calls them TORCHKILN_NAME.
-    used = {f"TORCHKILN_{name.upper()}" for name in host_tools.SPECS}
-    used |= found_in(files, OUR_VARIABLE) - {"TORCHKILN_NAME"}
-    assert used == set(filter(OUR_VARIABLE.fullmatch, listed)), "see scripts/reference/variables.py"
-
-
-def test_the_reference_has_the_variables_that_the_start_up_code_names(listed):
-    folders = (f"src/torchkiln_core/{name}" for name in ("startup", "cache", "patches", "host"))
-    used = found_in(tracked(*folders), NAMED_VARIABLE)
-    assert len(used) > 30
-    assert used - listed == set(), "see scripts/reference/variables.py"
 
 
 def test_the_reference_has_every_field_of_the_committed_certificates():

@@ -1,6 +1,7 @@
 """Rules about the source itself. `nox -s lint` runs these too."""
 
 import ast
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,9 @@ from pathlib import Path
 
 import pytest
 from support import ROOT
+
+from torchkiln.build import host_tools
+from torchkiln_core.failures.catalog import KINDS
 
 CORE = ROOT / "src/torchkiln_core"
 # What the image holds in any case. The models may use it; the rest must start without it.
@@ -51,6 +55,57 @@ def test_certifying_imports_nothing_of_the_build():
     code = "import sys, torchkiln.cli, torchkiln.certify, torchkiln.build.bake; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"docker", "nox", "uv", "rattler", "torch"} & set(loaded)
+
+
+def nodes_in(*folders):
+    for path in (path for folder in folders for path in sorted(folder.rglob("*.py"))):
+        for node in ast.walk(ast.parse(path.read_text())):
+            yield path, node
+
+
+def texts_in(*folders):
+    constants = (node.value for _, node in nodes_in(*folders) if isinstance(node, ast.Constant))
+    return {value for value in constants if isinstance(value, str)}
+
+
+def test_every_id_that_the_doctor_names_is_a_kind_of_failure():
+    like_an_id = re.compile(r"[a-z]+(-[a-z0-9]+){2,}|(torch|triton|quota|home)-\w+")
+    names = set(filter(like_an_id.fullmatch, texts_in(CORE / "diagnose/doctor", CORE / "compat")))
+    assert len(names) > 30
+    assert names - KINDS.keys() == set()
+
+
+@pytest.fixture(scope="module")
+def documented_variables():
+    """The names in the first column of the reference's tables."""
+    text = (ROOT / "docs/reference/variables.md").read_text()
+    return set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", text, re.MULTILINE))))
+
+
+def test_our_own_variables_are_just_those_in_the_reference(documented_variables):
+    ours = re.compile(r"\bTORCHKILN(?:_[A-Z]+)*\b")
+    texts = texts_in(ROOT / "src", ROOT / "images")
+    for path in (p for name in ("images", "scripts", ".github") for p in (ROOT / name).rglob("*")):
+        if path.is_file() and path.suffix not in (".py", ".pyc"):
+            texts.add(re.sub(r"(?m)^ *(#|--) .*", "", path.read_text()))
+    used = {name for text in texts for name in ours.findall(text)}
+    # `host_tools.program` puts these names together, and calls them TORCHKILN_NAME.
+    used = used - {"TORCHKILN_NAME"} | {f"TORCHKILN_{name.upper()}" for name in host_tools.SPECS}
+    documented = set(filter(ours.fullmatch, documented_variables))
+    assert used == documented, "see scripts/reference/variables.py"
+
+
+def test_the_variables_that_a_job_reads_or_sets_are_in_the_reference(documented_variables):
+    ways = r"\b(?:environ|env)(?:\.get\(|\[)|_redirect\(job, |settings\.\w+\("
+    access = re.compile(rf"[\w.]*(?:{ways})'([A-Z_]+)'")
+    used = set()
+    for _, node in nodes_in(*(CORE / name for name in ("startup", "cache", "patches", "host"))):
+        if isinstance(node, ast.Call | ast.Subscript) and (
+            found := access.match(ast.unparse(node))
+        ):
+            used.add(found[1])
+    assert len(used) > 30
+    assert used - documented_variables == set(), "see scripts/reference/variables.py"
 
 
 def test_shell_scripts_pass_shellcheck():

@@ -1,4 +1,4 @@
-"""What users stored with the first release opens, whole.
+"""What users stored with a release opens, whole.
 
 That release's own code made these files: see `tests/unit/released/record.py`.
 """

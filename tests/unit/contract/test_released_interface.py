@@ -1,7 +1,8 @@
-"""A program that was written against the first release keeps working.
+"""A program that was written against a release keeps working.
 
 `tests/unit/released/record.py` wrote what is expected here. When one of these tests fails, bring
-back what was lost: do not change the record.
+back what was lost: do not change the record. What only an image can show, such as the names for
+TORCHKILN_SKIP, is in `tests/containers/test_released_contract.py`.
 """
 
 import json
@@ -11,6 +12,13 @@ import contract
 import jsonschema
 import pytest
 from contract import CORE, HOST, RELEASED, ROOT, STORED, call, fields, lost, recorded
+
+from torchkiln.util import network
+from torchkiln_core.certify.scenarios import runner
+from torchkiln_core.certify.scenarios.catalog import SCENARIOS
+from torchkiln_core.diagnose.doctor.checks import CHECKS
+from torchkiln_core.failures.catalog import KINDS
+from torchkiln_core.util import process
 
 NAMES = recorded("names")
 CERTIFICATES = sorted(ROOT.glob("certificates/*/certificate.json"))
@@ -56,11 +64,31 @@ def test_only_takes_every_check_workload_and_scenario(tmp_path):
     assert contract.certify_fleet(tmp_path, "--dry-run", "--only=no-such-check").returncode == 2
 
 
-@pytest.mark.parametrize("group", ["kinds of failure", "links", "skips", "variables"])
-def test_the_source_still_has_the_names_that_only_an_image_can_show(group):
-    """This is an early warning. The container tests see links, skips and variables at work."""
-    source = "".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
-    assert [name for name in NAMES[group] if f'"{name}"' not in source] == []
+def test_every_kind_of_failure_keeps_its_id():
+    assert [name for name in NAMES["kinds of failure"] if name not in KINDS] == []
+
+
+def test_the_doctor_keeps_every_link():
+    assert set(NAMES["links"]) <= {check.name for check in CHECKS}
+
+
+def test_the_variables_choose_debians_mirrors(monkeypatch):
+    monkeypatch.setenv("TORCHKILN_DEBIAN_MIRROR", "https://a.example/debian")
+    monkeypatch.setenv("TORCHKILN_DEBIAN_SECURITY_MIRROR", "https://b.example/security")
+    sources = network.debian_sources("bookworm")
+    assert "deb https://a.example/debian bookworm main" in sources
+    assert "deb https://b.example/security bookworm-security main" in sources
+
+
+@pytest.mark.parametrize("debug", ["", "1"])
+def test_the_variable_shows_all_that_a_failed_scenario_said(monkeypatch, capfd, debug):
+    def start(_scenario, _is_control):
+        result = process.run(["sh", "-c", "echo an early line >&2; echo the end >&2; exit 1"])
+        return runner.Attempt(result, {}, "sh")
+
+    monkeypatch.setenv("TORCHKILN_DEBUG", debug)
+    assert runner.run_one(start, SCENARIOS["no-ldconfig"], "no-ldconfig").status == "failed"
+    assert ("an early line" in capfd.readouterr().err) == bool(debug)
 
 
 @pytest.mark.parametrize(("engine", "other"), [("docker", "podman"), ("podman", "docker")])
