@@ -52,7 +52,7 @@ def pin(
         wanted.write_text("\n".join(requirements))
         forced.write_text("\n".join(overrides))
         pins.write_text(prefer)  # uv prefers the versions that it finds in its output file
-        arguments: Command = [
+        arguments: list[str | Path] = [
             *("pip", "compile", wanted, "--output-file", pins, "--overrides", forced, "--quiet"),
             *(
                 "--python-version",
