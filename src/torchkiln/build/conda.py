@@ -111,7 +111,8 @@ def install(pins: str, folder: Path, prefix: str | None = None) -> None:
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    if member.name.startswith(("./conda-meta", "./CACHEDIR.TAG")):  # names the mirror and this host
+    # These files name the mirror and this host, so they would differ between machines.
+    if member.name.startswith(("./conda-meta", "./CACHEDIR.TAG")):
         return None
     member.uid = member.gid = 0
     member.uname = member.gname = ""

@@ -59,5 +59,6 @@ def program(name: str) -> str:
                 conda.install(pins, new.parent / "environment")
             except KilnError as error:
                 raise KilnError(error.cause, f"{error.fix} Or: {instead}") from None
-            shutil.copy(new.parent / "environment/bin" / name, new)  # a Go program stands alone
+            # These programs are linked statically, so the one file is enough.
+            shutil.copy(new.parent / "environment/bin" / name, new)
     return str(path)

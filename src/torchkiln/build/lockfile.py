@@ -38,7 +38,7 @@ class Lock:
     @property
     def inputs(self) -> str:
         stack = self.variant.stack
-        # Not the index's URL: a lock holds for every mirror of it.
+        # The index's URL is left out of the hash, since a lock holds for every mirror of it.
         origin = "index" if stack.index else stack.torch_from
         context = [] if self.name == SYSTEM else [stack.python, stack.cuda, stack.debian, origin]
         text = "\n".join([*context, *self.specs])

@@ -95,7 +95,8 @@ def _make_root(engine: Oci, apptainer: Apptainer, image: str, root: Path) -> Non
 
 def _mksquashfs() -> str:
     folders: list[Path | str] = [os.environ["PATH"], "/usr/sbin"]
-    if apptainer := shutil.which("apptainer"):  # its own suits it best
+    # Apptainer comes with a mksquashfs whose output it is sure to read.
+    if apptainer := shutil.which("apptainer"):
         prefix = real(Path(apptainer)).parents[1]
         folders = [prefix / "libexec/apptainer/bin", prefix / "bin", *folders]
     if found := shutil.which("mksquashfs", path=os.pathsep.join(map(str, folders))):
@@ -173,7 +174,8 @@ def staged_image(out: Path, *, sandbox: bool) -> Iterator[Path]:
         yield new
         if sandbox:
             record(new)
-        require_replaceable(out, sandbox=sandbox)  # again: the user has had minutes to write there
+        # Check again, since the user may have saved something there during the build.
+        require_replaceable(out, sandbox=sandbox)
 
 
 def make_sif(

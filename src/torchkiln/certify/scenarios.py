@@ -81,12 +81,15 @@ def launch_of(setup: Setup, scenario: Scenario, tmp: Path, *, control: bool = Fa
         env.setdefault("LD_LIBRARY_PATH", "/usr/local/nvidia/lib64")
     switches = {"TORCHKILN": "off"} if control and not scenario.sabotage else {}
     if switches and not setup.gpu and not scenario.without_gpu:
-        switches["TORCH_CUDA_ARCH_LIST"] = "8.0"  # or every extension would fail for want of that
+        # Without a GPU or this list, every extension would fail, whatever the scenario.
+        switches["TORCH_CUDA_ARCH_LIST"] = "8.0"
     user = UNKNOWN_UID if scenario.unknown_uid else None
     home = env.pop("HOME", HOME if scenario.home else None)
     if setup.target.engine.name == "apptainer":
-        binds.append(Bind(setup.site / "hosts", "/etc/hosts"))  # the site's own binds are left out
-        if user:  # it can't change the uid
+        # The site's usual binds are switched off, and /etc/hosts is one of them.
+        binds.append(Bind(setup.site / "hosts", "/etc/hosts"))
+        # Apptainer can't change the uid, so a passwd file without the user stands in.
+        if user:
             user = None
             binds.append(Bind(setup.site / "passwd", "/etc/passwd"))
         if not (home or scenario.small_tmp):  # a home that can be written, as Docker's

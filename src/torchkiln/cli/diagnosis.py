@@ -12,7 +12,7 @@ from torchkiln_core.util.files import is_stream, staged
 
 # Their arguments, --help too, go to the core's parser.
 PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
-# For any Python, so that one that is too old can say so.
+# This must parse on any Python, so that one that is too old gets a clear message.
 _MAIN = """import sys
 if sys.version_info < (3, 9):
     sys.stderr.write("torchkiln: this needs Python 3.9 or later.\\n"

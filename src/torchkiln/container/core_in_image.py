@@ -23,7 +23,7 @@ from torchkiln_core.util.process import Result
 MOUNTED_CORE = "/run/torchkiln"
 # On QEMU 7.2's default Arm CPU, a transposed convolution ends with an illegal instruction.
 EMULATED_CPU = {"QEMU_CPU": "neoverse-n1"}
-# For any Python, so that one that is too old can say so.
+# This must run on any Python, so that one that is too old gets a clear message.
 _ASK = f"""
 import json, os, sys, sysconfig
 try:

@@ -33,7 +33,7 @@ class CertificateSummary(NamedTuple):
         )
 
     def having(self, *statuses: str) -> list[str]:
-        # Those of ptxas go by the machine that is asked about, not by the one that certified.
+        # The faults of ptxas are left out: they depend on the user's GPU, not on the certificate's.
         found = (name for name, status in self.miscompiles.items() if status in statuses)
         return [name for name in found if not name.startswith(ptxas.INTEGER_MAX)]
 

@@ -12,7 +12,7 @@ FILE = "stack.lock"
 
 
 def _header(entry: Entry) -> str:
-    # Not the index's URL: a lock holds for every mirror of it.
+    # The index's URL is left out of the hash, since a lock holds for every mirror of it.
     origin = "index" if "://" in entry.torch_from else entry.torch_from
     given = entry.model_copy(update={"torch_from": origin}).model_dump_json(exclude_none=True)
     inputs = hashlib.sha256(given.encode()).hexdigest()[:16]

@@ -107,7 +107,8 @@ def publish(
     platform = engine.platform_of(target.image)
     for_all = target.label.removesuffix(f"-{platform.architecture}")
     label = for_all if platform == platforms.AMD64 else f"{for_all}-{platform.architecture}"
-    paths.DIST.mkdir(exist_ok=True)  # a SIF may be too large for /tmp
+    # The scratch folder is in dist/, since a SIF may be too large for /tmp.
+    paths.DIST.mkdir(exist_ok=True)
     with (
         _held(engine, target) as held,
         tempfile.TemporaryDirectory(prefix=".publish-", dir=paths.DIST) as scratch,
@@ -123,7 +124,8 @@ def publish(
         files[SBOM].write_text(json.dumps(sbom.of_image(held, inside.python, digest), indent=1))
         say(f"publishing {target.label} with {source}, level {level}")
 
-        # What is there already is of this content, by its tag. But we sign only what we have sent.
+        # What has this tag already need not be sent again, unless we sign: anyone could have put it
+        # there.
         old_sif = None if signer or request.sif else registry.manifest(f"{fixed}-sif")
         old_image = None if signer else registry.manifest(fixed)
         if not old_sif:

@@ -8,6 +8,8 @@ from email.parser import HeaderParser
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from packaging.utils import canonicalize_name
+
 from torchkiln import __version__, engines
 from torchkiln.build.lockfile import CONDA_PIN
 from torchkiln.container.target import Target
@@ -100,7 +102,7 @@ def _conda(files: Mapping[str, str]) -> Iterator[Component]:
 def _wheels(distributions: list[list[str | None]]) -> Iterator[Component]:
     for name, version, licence, installer in distributions:
         if name and version and (installer or "").strip() != "conda":
-            component = _component("pypi", re.sub(r"[-_.]+", "-", name).lower(), version)
+            component = _component("pypi", canonicalize_name(name), version)
             yield component | ({"licenses": [{"expression": licence}]} if licence else {})
 
 
@@ -109,7 +111,7 @@ def assemble(
 ) -> dict[str, Any]:
     """It has no date, so the same content always gives the same file."""
     found = [*_debian(files), *_conda(files), *_wheels(distributions)]
-    # Of this wheel the image holds one program, and no metadata.
+    # The image holds only ptxas from this wheel, and no metadata, so its lock has to name it.
     added = re.findall(r"^([\w-]+)==(\S+)", files.get("ptxas.lock", ""), re.M)
     found += [_component("pypi", name, version) for name, version in added]
     return {

@@ -38,7 +38,8 @@ def _pips_settings(*_variables: tuple[str, str]) -> dict[str, str]:
 
 
 def _pips_setting(name: str) -> str | None:
-    settings = _pips_settings(*sorted(os.environ.items()))  # they say which files pip reads
+    # The variables decide which files pip reads, so they are the key of the cached answer.
+    settings = _pips_settings(*sorted(os.environ.items()))
     value = settings.get(f"install.{name}") or settings.get(f"global.{name}")
     return str(ast.literal_eval(value)) if value else None
 

@@ -44,9 +44,11 @@ def _make_room(new: _Strength, folder: Path) -> Path:
         say(f"{path} is of a full run, and stays as it is")
         path = folder / QUICK_FILE
         old = _strength_of_file(path)
-    if old and not old.passed and not all(new):
+    previous = _strength_of_file(folder / PREVIOUS_FILE)
+    is_certified = new.full and new.passed and new.gpu
+    if old and not old.passed and not is_certified:
         write_atomically(folder / FAILED_FILE, path.read_text(encoding="utf-8"))
-    elif old and old.full and new < old >= (_strength_of_file(folder / PREVIOUS_FILE) or old):
+    elif old and old.full and old > new and (previous is None or old >= previous):
         write_atomically(folder / PREVIOUS_FILE, path.read_text(encoding="utf-8"))
         say(f"the certificate that was there showed more, and is now {folder / PREVIOUS_FILE}")
     return path

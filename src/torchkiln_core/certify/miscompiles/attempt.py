@@ -20,7 +20,8 @@ def try_one(name: str, device: str) -> Outcome:
     warnings.simplefilter("ignore")
     try:
         compiled, expected = map(outputs.read, MISCOMPILES[name].program(device))
-    except Exception as error:  # whatever this is, it is not silent
+    # An error is no miscompile, since a miscompile is silent.
+    except Exception as error:
         return Outcome(NOT_RUN, trials.first_line(error))
     try:
         accuracy.require_close(expected, compiled, expected, _RULE)

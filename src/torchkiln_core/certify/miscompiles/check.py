@@ -104,7 +104,8 @@ def conclude(ours: Outcomes, stock: Outcomes, facts: Mapping[str, Any]) -> Check
 
 def check(run: Run, workers: int) -> Check:
     devices = ["cpu", "cuda"] if run.facts["gpus"] else ["cpu"]
-    modes = [False, True] if os.path.exists(layout.STACK) else [False]  # else nothing repairs
+    # An image that torchkiln did not build has no repairs to switch off, so one run is enough.
+    modes = [False, True] if os.path.exists(layout.STACK) else [False]
 
     def attempt(stock: bool) -> Outcomes:
         return try_all(devices, run.pool(ID, workers // len(modes), stock=stock))

@@ -177,7 +177,8 @@ def compare(name: str, device: str) -> dict[str, Outcome]:
         try:
             samples = {each: _sample(op, device, getattr(torch, each)) for each in group}
             outcomes.update(_together(op, samples))
-        except Exception as error:  # if it was all of them, each is then tried alone
+        # If the types were compiled together, the caller then tries each one alone.
+        except Exception as error:
             outcomes.update(dict.fromkeys(group, Outcome(NOT_RUN, first_line(error))))
         else:
             if group is dtypes:

@@ -63,7 +63,8 @@ def run_scenarios(
     def start(scenario: Scenario, _is_control: bool) -> runner.Attempt | str:
         if reason := why_not(scenario, bool(facts["gpus"])):
             return reason
-        (own := scratch / str(scenarios.index(scenario))).mkdir()  # short: sockets are made in it
+        # The folder's name is a number, since the paths of sockets in it must be short.
+        (own := scratch / str(scenarios.index(scenario))).mkdir()
         env = variables(scenario, site, own)
         command = [sys.executable, "-m", f"{__package__}.jobs", *scenario.job.split()]
         result = process.run(

@@ -124,7 +124,8 @@ def _moved(subject: Subject, finding: Finding, variable: str) -> Finding:
     if not (made := making(subject, part)):
         return finding._replace(advice=f"There is no local folder to write. {flag_to_add()}.")
     edits = [Edit("set", variable, made[0])]
-    if variable == "HOME":  # what was found under the old one must still be
+    # What the user has installed or downloaded under the old HOME must still be found.
+    if variable == "HOME":
         kept = {"PYTHONUSERBASE": ".local", "HF_HOME": ".cache/huggingface"}
         paths = {
             n: f"{_home(subject)}/{below}" for n, below in kept.items() if n not in subject.env

@@ -54,7 +54,8 @@ def _fault(
         return Problem(_UNUSABLE, "is not a ptxas that runs")
     driver, triton = subject.driver and subject.driver.cuda, subject.release_of("triton") or (99, 0)
     if driver and driver < ((subject.release_of("cuda") or (0, 0))[0], 0):
-        driver = None  # it is too old for torch itself, and that has been said
+        # An earlier check has reported that this driver is too old for torch itself.
+        driver = None
     present = list(served) if all_of_them else [gpu for gpu in subject.gpus if gpu in served]
     if fault := ptxas.fault_among(found, present, served, driver or None, triton):
         return fault
