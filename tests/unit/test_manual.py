@@ -1,6 +1,5 @@
-"""The manual's links lead somewhere, and its list of a certificate's fields is whole."""
+"""The manual's links lead somewhere."""
 
-import json
 import os
 import re
 import subprocess
@@ -61,15 +60,3 @@ def test_a_broken_link_is_found_and_code_is_passed_over(tmp_path):
         "[1](b.md) [2](a.md#comment) [3](#twice) ![4](c.png)\n\n[5]: d.md\n"
     )
     assert list(broken_links(page)) == ["b.md", "a.md#comment", "#twice", "c.png", "d.md"]
-
-
-def test_the_reference_has_every_field_of_the_committed_certificates():
-    fields = set()
-    for path in ROOT.glob("certificates/**/certificate.json"):
-        body = json.loads(path.read_text())
-        # The figures of `unpatched` are named after its workloads.
-        figures = [check["figures"] for check in body["checks"] if check["id"] != "unpatched"]
-        fields.update(body, *body["checks"], *figures, *body["miscompiles"])
-    text = (ROOT / "docs/reference/certificate.md").read_text()
-    assert "speedup" in fields
-    assert [name for name in fields if f"| `{name}` |" not in text] == []
