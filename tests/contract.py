@@ -85,12 +85,16 @@ def _option(name, *, takes_value, choices, repeats):
     if not takes_value:
         return [f"{name} is a switch"]
     values = [f"{name} takes {choice}" for choice in choices or ["a free value"]]
-    return values + [f"{name} may be repeated"] * repeats
+    if repeats:
+        values.append(f"{name} may be repeated")
+    return values
 
 
 def _arguments(command, least, most, needs_option):
     counts = [f"{command} takes {count} argument(s)" for count in range(least, min(most, 4) + 1)]
-    return counts + [f"{command} needs no option"] * (not needs_option)
+    if not needs_option:
+        counts.append(f"{command} needs no option")
+    return counts
 
 
 def _choices(hint):

@@ -46,7 +46,11 @@ cni = {{bin_dir = "{plugins}", conf_dir = "{folder}/cni"}}
 def missing():
     """What this machine lacks for it."""
     lacks = [name for name in (*PROGRAMS, "kubectl", "containerd") if not shutil.which(name)]
-    return lacks + ["CNI plugins"] * (not CNI_PLUGINS.exists()) + ["root"] * (os.geteuid() != 0)
+    if not CNI_PLUGINS.exists():
+        lacks.append("CNI plugins")
+    if os.geteuid() != 0:
+        lacks.append("root")
+    return lacks
 
 
 def _write_settings(folder, pause_image):

@@ -98,14 +98,10 @@ def test_the_hosts_cache_command_sees_what_a_job_of_run_left(image, tmp_path):
 
 
 def certified_from_inside(sif, folder, *flags):
-    command = [
-        "apptainer",
-        "exec",
-        *["--userns"] * (os.geteuid() == 0),
-        sif,
-        "torchkiln",
-        "certify",
-    ]
+    command = ["apptainer", "exec"]
+    if os.geteuid() == 0:
+        command.append("--userns")
+    command += [sif, "torchkiln", "certify"]
     (folder / "precious").mkdir()
     (folder / "precious/kernel").write_text("whole")
     env = os.environ | {"TRITON_CACHE_DIR": str(folder / "precious")}

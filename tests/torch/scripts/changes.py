@@ -74,7 +74,8 @@ def main(folder, names):
         text = "; ".join(each["text"] for each in graph["differences"])
         is_right = {each["kind"] for each in graph["differences"]} <= set(kinds.split())
         is_right = is_right and re.search(words, text) and graph["seconds"] and graph["advice"]
-        failures += [name] * (not is_right)
+        if not is_right:
+            failures.append(name)
         print("passed" if is_right else "FAILED", name, f"{graph['seconds']} s:", text, flush=True)
         shutil.rmtree(cache)
         shutil.copytree(folder / "warm", cache, symlinks=True)
