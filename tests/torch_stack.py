@@ -11,6 +11,7 @@ from torchkiln.matrix import load_matrix
 from torchkiln.util import network, paths
 from torchkiln.util.process import run as run_or_raise
 from torchkiln_core.cache.locks import locked
+from torchkiln_core.util.errors import run_command
 
 VARIANT = load_matrix(paths.MATRIX).variants["cu130"]
 
@@ -66,3 +67,12 @@ def installed_deepspeed():
         _install_wheels("deepspeed", prefix, folder, "--no-build-isolation", f"--target={folder}")
 
     return made_once(prefix.name + _pins("deepspeed"), install)
+
+
+def main():
+    print(f"the tests' torch is in {installed_stack()}")
+    return 0
+
+
+if __name__ == "__main__":
+    run_command(main)
