@@ -35,11 +35,13 @@ def test_on_the_gpu(gpu, certify, image):
     assert (certificate["passed"], certificate["level"]) == (True, "gpu")
 
 
+@pytest.mark.full(part="certify")
 def test_require_gpu_fails_without_one(no_gpu, certify, image):
     certificate, checks = certify("cu130", "--require-gpu")
     assert (certificate["passed"], checks["gpu"]["status"]) == (False, "failed")
 
 
+@pytest.mark.full(part="certify")
 def test_a_host_gpu_that_the_container_cannot_see_fails(no_gpu, certify, image, tmp_path):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: a fake'")
     (tmp_path / "nvidia-smi").chmod(0o755)
@@ -66,6 +68,7 @@ def test_a_damaged_image_fails_and_each_cause_is_named(derive, certify):
     assert checks["content"]["detail"].startswith("changed: ")
 
 
+@pytest.mark.full(part="certify")
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -27,14 +27,8 @@ from torchkiln.container.target import Target
 from torchkiln.engines import Bind
 from torchkiln_core.image import layout
 
-# One case for each kind of thing that only an engine sets up: a hidden file, a read-only mount, a
-# full file system and a mounted driver.
-IN_CI = (
-    "ldconfig-unavailable",
-    "deepspeed-autotune-cache",
-    "quota-full",
-    "cuda-stub-on-loader-path",
-)
+# Between them they have a hidden file, a mounted driver, a read-only home and a full file system.
+IN_CI = ("ldconfig-unavailable", "deepspeed-autotune-cache", "quota-full")
 
 
 def built(*arguments):
@@ -107,6 +101,7 @@ def test_the_fault_with_the_whole_job_in_its_own_image(try_case, case):
     try_case(case, quick=False)
 
 
+@pytest.mark.full(part="doctor")
 def test_the_image_is_healthy_and_nothing_is_changed(shell):
     listing = "find /cache /tmp /var/tmp /root /dev/shm /opt/torchkiln -mindepth 1"
     done = shell(f"diff <({listing}) <(torchkiln doctor --json >&2; {listing})")

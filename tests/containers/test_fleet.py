@@ -12,7 +12,7 @@ import pytest
 import services
 from support import ROOT, STAND_IN_FOR_TORCH, TORCHKILN, read_certificate, torchkiln
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="slurmd needs root")
+pytestmark = [pytest.mark.long, pytest.mark.skipif(os.geteuid() != 0, reason="slurmd needs root")]
 
 
 @pytest.fixture(scope="module")

@@ -92,7 +92,7 @@ def on_host(shell):
     return on_host
 
 
-@pytest.mark.long
+@pytest.mark.full(part="hosts")
 def test_one_job_goes_on_with_most_of_them_at_once(on_host):
     hosts = [host for name, host in HOSTS.items() if name not in ("no-inodes", "cleaner")]
     setup = (
@@ -112,14 +112,8 @@ def test_each_fails_the_job_without_the_repairs_and_not_with_them(on_host, host)
     assert (host.says or "") in on_host(host, job).stderr
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        name if name == "include-path" else pytest.param(name, marks=pytest.mark.full(part="hosts"))
-        for name, host in HOSTS.items()
-        if host.finding
-    ],
-)
+@pytest.mark.full(part="hosts")
+@pytest.mark.parametrize("name", [name for name, host in HOSTS.items() if host.finding])
 def test_the_doctor_names_it_and_its_advice_works(on_host, name):
     host, off = HOSTS[name], {"TORCHKILN": "off"}
     seen = on_host(host, "torchkiln doctor --json --no-compile", env=off, status=None)

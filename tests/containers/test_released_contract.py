@@ -124,6 +124,7 @@ def bench_own(shell, folder, function, status):
     return json.loads(shell(line, binds=[Bind(folder, "/mine")], status=status).stdout)
 
 
+@pytest.mark.full(part="released")
 def test_the_suite_takes_a_users_case_and_verdict_and_bench_keeps_its_fields(shell, tmp_path):
     """This workload stops where compiling would begin, which saves most of the time."""
     report = bench_own(shell, tmp_path, "refuse", status=1)
@@ -137,6 +138,7 @@ def test_a_users_workload_file_passes(shell, tmp_path):
     assert checks_of(report)["own-net"]["status"] == "passed"
 
 
+@pytest.mark.full(part="released")
 def test_the_doctor_keeps_its_links_and_fields(shell):
     report = json.loads(shell("torchkiln doctor --no-compile --json").stdout)
     missing = lost("doctor-fields", fields(report))

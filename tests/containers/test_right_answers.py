@@ -41,6 +41,7 @@ def test_the_table_of_faulty_ptxas_releases_agrees_with_their_machine_code(shell
     assert (lost["/usr/local/cuda/bin/ptxas", 90], lost[layout.ADDED_PTXAS, 90]) == (True, False)
 
 
+@pytest.mark.full(part="answers")
 def test_a_cached_graph_serves_only_jobs_with_its_threads_and_ptxas(shell):
     script = """
         export TORCHINDUCTOR_CACHE_DIR=/tmp/mine
@@ -79,12 +80,14 @@ def test_a_miscompile_of_our_own_making_fails_and_upstreams_are_disclosed(no_gpu
     assert [each["status"] for each in certificate["miscompiles"]] == ["present", "present"]
 
 
+@pytest.mark.full(part="answers")
 @pytest.mark.parametrize("check", ["miscompiles", "operators"])
 def test_with_compilation_off_a_survey_fails(shell, check):
     done = shell(f"TORCHDYNAMO_DISABLE=1 torchkiln bench --only {check}", status=1)
     assert "nothing was compiled" in done.stdout
 
 
+@pytest.mark.full(part="answers")
 def test_an_operator_is_compared_in_each_type_and_a_wrong_one_is_noticed(shell):
     code = f"""
 import json, torch

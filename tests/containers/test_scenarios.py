@@ -23,7 +23,7 @@ def assert_all_pass(checks, names, skipped=()):
     assert set(names) <= set(checks)
 
 
-@pytest.mark.long
+@pytest.mark.full(part="engines")
 def test_the_founding_cases_and_their_controls(certify, image):
     _, checks = certify("cu130", "--controls", only=WITH_CONTROLS)
     assert_all_pass(checks, WITH_CONTROLS)
@@ -32,11 +32,11 @@ def test_the_founding_cases_and_their_controls(certify, image):
     assert "--env=CC=/site/gcc-headerless/gcc" in checks["broken-host-cc"]["figures"]["command"]
 
 
-@pytest.mark.long
-def test_every_other_scenario(certify, image):
-    """Their controls are in the full tests. Most of test_doctor.py's cases fail from them too."""
-    others = [name for name in SCENARIOS if name not in WITH_CONTROLS]
-    assert_all_pass(certify("cu130", only=others)[1], others)
+def test_a_scenario_and_its_control_run_in_containers(certify, image):
+    """This is the quickest one. tests/torch runs the founding ones, without an engine."""
+    _, checks = certify("cu130", "--controls", only=[name := "ptxas-missing-or-unusable"])
+    assert (checks[name]["status"], checks[f"control:{name}"]["status"]) == ("passed", "passed")
+    assert "--env=TRITON_PTXAS_PATH=/site/empty" in checks[name]["figures"]["command"]
 
 
 @pytest.mark.full(part="apptainer")

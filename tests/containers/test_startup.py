@@ -86,8 +86,16 @@ def test_docker_exec(oci, image):
     assert json.loads(shown)["CC"] == "/usr/bin/gcc"
 
 
-@pytest.mark.parametrize("flag", ["--no-eval", "--cleanenv", "--containall", "--no-home"])
-@pytest.mark.parametrize("verb", ["run", "exec", "shell"])
+def ways_into_apptainer():
+    """CI tries each verb and each flag, and the full tests try every pair."""
+    in_ci = {"--no-eval": "run", "--cleanenv": "exec", "--containall": "exec", "--no-home": "shell"}
+    for flag in in_ci:
+        for verb in ("run", "exec", "shell"):
+            marks = () if verb == in_ci[flag] else pytest.mark.full(part="apptainer")
+            yield pytest.param(verb, flag, marks=marks)
+
+
+@pytest.mark.parametrize(("verb", "flag"), list(ways_into_apptainer()))
 def test_every_way_into_apptainer(sif, verb, flag):
     host = ["env", "CC=/opt/site/gcc", "PYTHONHOME=/opt/site/python"]
     start = [*host, engines.find_apptainer().program, "-q", verb, "--userns", flag, sif]
@@ -141,6 +149,7 @@ def test_an_earlier_library_does_not_use_up_the_repairs(shell):
     assert json.loads(shell(f'python -c "{code}"').stdout)["CC"] == "/usr/bin/gcc"
 
 
+@pytest.mark.full(part="hosts")
 def test_a_working_triton_of_the_users_stays_and_gets_no_ptxas_of_ours(shell):
     line = f"""
         eval "$(torchkiln env)"; mkdir /tmp/own; cp -rs {SITE}/triton /tmp/own
@@ -224,6 +233,7 @@ def test_users_get_private_folders_and_a_planted_one_is_not_used(look):
     assert env["TRITON_CACHE_DIR"].startswith("/cache/torchkiln-54321.1/")
 
 
+@pytest.mark.full(part="hosts")
 def test_a_cache_copied_to_another_uid_still_hits(shell):
     job = "python -m torchkiln_core.certify.scenarios.jobs triton"
     shell(f"""

@@ -44,6 +44,7 @@ def start(oci, image, tmp_path):
         child.wait()
 
 
+@pytest.mark.full(part="hosts")
 def test_a_build_keeps_the_users_files_and_mends_its_own_cut_library(shell, tmp_path):
     mine = {"libalias.so": b"INPUT(-lm)\n", "optimized.o": b"BC\xc0\xde", "cut.so": b"\x7fELF"}
     for name, data in mine.items():
@@ -53,6 +54,7 @@ def test_a_build_keeps_the_users_files_and_mends_its_own_cut_library(shell, tmp_
     assert {name: (tmp_path / name).read_bytes() for name in mine} == mine
 
 
+@pytest.mark.full(part="hosts")
 def test_another_containers_lock_is_waited_for_until_its_holder_dies(start, tmp_path):
     holder = start(HOLD, "--env=TORCHKILN=off")
     assert holder.stdout.readline() == "True\n"

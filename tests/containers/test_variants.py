@@ -97,6 +97,7 @@ def sites_own_build(index, shell, name):
     return next(folder.iterdir())
 
 
+@pytest.mark.full(part="builds")
 def test_a_users_matrix_locks_from_its_own_index_and_a_stale_lock_is_refused(shell, tmp_path):
     sites_own_build(tmp_path / "index", shell, "torchvision")
     with index_of(tmp_path / "index") as url:

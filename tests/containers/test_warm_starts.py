@@ -19,6 +19,7 @@ def figures(outcome):
     return json.loads(outcome.stdout.splitlines()[-1])
 
 
+@pytest.mark.full(part="team")
 def test_a_new_node_starts_warm_from_a_snapshot_and_writes_nothing(shell, tmp_path):
     def job(scratch, **env):
         env |= {"TORCHKILN_CACHE": "/nfs", "TORCHKILN_SNAPSHOTS": "on", "SLURM_TMPDIR": scratch}
@@ -48,7 +49,7 @@ def bake(oci, tmp_path):
     subprocess.run([oci.program, "rmi", "torchkiln:cu130-baked"], capture_output=True)
 
 
-@pytest.mark.long
+@pytest.mark.full(part="team")
 def test_a_baked_image_starts_warm_read_only_as_any_uid(image, bake, shell, tmp_path):
     done = bake("cu130")
     assert (done.returncode, done.stdout) == (0, "torchkiln:cu130-baked\n"), done.stderr

@@ -44,6 +44,7 @@ def test_an_unpinned_torch_gets_the_best_certified_variant_and_the_lock_stays(lo
     assert lock({"more/base.txt": "einops==0.8.1"})[1]["einops"]["version"] == "0.8.1"
 
 
+@pytest.mark.full(part="projects")
 def test_a_pinned_torch_that_no_variant_has_gets_a_stack_of_its_own(lock):
     locked, _, said = lock({"requirements.txt": "torch==2.8.0", ".python-version": "3.11.9\n"})
     stack = locked["stack"]
@@ -125,6 +126,7 @@ def test_a_conflict_names_both_lines_and_its_advice_works(lock, tmp_path, other)
     assert lock({"requirements.txt": f"torch==2.7.1\n{advice}"})[0]["variant"] == "cu126"
 
 
+@pytest.mark.full(part="projects")
 def test_a_pin_of_an_nvidia_wheel_wins_over_torchs_own(lock):
     more = '[tool.uv]\noverride-dependencies = ["nvidia-nccl-cu12==2.27.3"]'
     locked, _, _ = lock({"pyproject.toml": pyproject("app", "torch==2.7.1", more=more)})
@@ -142,6 +144,7 @@ def test_with_gets_a_lock_beside_its_file(tmp_path):
     assert "the variant's `torch==2.11.0`" in said
 
 
+@pytest.mark.full(part="projects")
 @pytest.mark.parametrize("file", ["requirements.txt", "pyproject.toml"])
 def test_torch_comes_from_the_projects_own_index(lock, tmp_path, file):
     """PyPI's torch 2.9.1 is for CUDA 12.8. This one has only the metadata of the one for 12.6."""
