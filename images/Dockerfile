@@ -152,6 +152,8 @@ RUN --mount=type=bind,source=scripts/project,target=/tmp/build/project \
 FROM ${BASE_IMAGE} AS code
 COPY project/code/app /app
 COPY project/code/opt/torchkiln/local /opt/torchkiln/local
-RUN torchkiln seal --only /app --only /opt/torchkiln/local
+# The record of builds depends on what was built earlier, and so would change the content digest.
+RUN rm -f /opt/torchkiln/local/builds.json \
+    && torchkiln seal --only /app --only /opt/torchkiln/local
 ARG FOLDER
 WORKDIR ${FOLDER}

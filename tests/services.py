@@ -19,6 +19,7 @@ from torchkiln_core.util.process import started
 from torchkiln_core.util.relaunch import free_port
 
 PASSWORD = "not-to-be-logged"
+TOKEN = "m4D3uPt0K3nF0rT35t5"
 
 
 def wait_for(condition, what, seconds=60):
@@ -87,9 +88,7 @@ class _FilesForOneUser(http.server.SimpleHTTPRequestHandler):
         pass
 
 
-@contextmanager
-def private_index(folder, name, version="1.0", needs=()):
-    """Yields the host of an index that has one empty package, and admits only the user `kiln`."""
+def _write_empty_package(folder, name, version="1.0", needs=()):
     (folder / name).mkdir(parents=True)
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"]
@@ -98,8 +97,28 @@ def private_index(folder, name, version="1.0", needs=()):
         wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(metadata))
         wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr(f"{stem}.dist-info/RECORD", "")
+
+
+@contextmanager
+def private_index(folder, name, version="1.0", needs=()):
+    """Yields the host of an index that has one empty package, and admits only the user `kiln`."""
+    _write_empty_package(folder, name, version, needs)
     with serving(functools.partial(_FilesForOneUser, directory=folder)) as host:
         yield host
+
+
+class _Files(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def index_behind_token(folder, *names):
+    """Yields the address of an index of empty packages, which has TOKEN in its path."""
+    for name in names:
+        _write_empty_package(folder / TOKEN / "simple", name)
+    with serving(functools.partial(_Files, directory=folder)) as host:
+        yield f"http://{host}/{TOKEN}/simple"
 
 
 @contextmanager

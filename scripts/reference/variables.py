@@ -72,6 +72,8 @@ OURS_ELSEWHERE = {
     "workflow also publishes images that were not certified on a GPU.",
     "TORCHKILN_STATE": "Internal. It tells a child process which settings came from the repairs, "
     "and which probes need not be repeated.",
+    "TORCHKILN_CURRENT_MODULES": "Internal. It tells a job's workers which of a project's built "
+    "modules their parent has found to be current.",
     "TORCHKILN_BUILDING": "Internal. While a package is built from source, it lets the build's "
     "own environment see the image's torch.",
     "TORCHKILN_VERSION": "Internal. The build argument that labels an image with torchkiln's "
@@ -168,7 +170,8 @@ READ_ON_THE_HOST = {
 }
 GIVEN_BY_THE_HOST = {
     "HF_* HUGGINGFACE_* HUGGING_FACE_* TRANSFORMERS_* TORCH_LOGS": "`run` and `bake` pass these "
-    "on, and also the variables for the proxy and for indexes.",
+    "on, and also the variables for the proxy and for indexes. An image from elsewhere gets "
+    "those that may hold a login only with `--trust`.",
     "HF_HOME TORCH_HOME": "`run` and `bake` mount these folders, and Hugging Face's other caches "
     "that you name, so that the host and the job share their downloads.",
     " ".join((*network.CA_VARIABLES, "GIT_SSL_CAINFO")): "`run` and `bake` point these at the "

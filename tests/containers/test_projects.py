@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from services import PASSWORD, private_index, registry
-from support import ROOT, commit_all, pyproject, torchkiln, write_files
+from support import ROOT, TORCHKILN, commit_all, pyproject, torchkiln, write_files
 
 from torchkiln.container.target import project_image
 from torchkiln.util import network
@@ -27,7 +27,8 @@ KERNELS = """
 #include <cuda_profiler_api.h>
 #include <infiniband/verbs.h>
 #include <nvml.h>
-__global__ void fill(int *out) { *out = 1; }
+#include "value.odd"
+__global__ void fill(int *out) { *out = VALUE; }
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "kernels"};
 PyMODINIT_FUNC PyInit_kernels() { return PyModule_Create(&module); }
 """
@@ -63,6 +64,7 @@ def project(oci, image, big_files):
             "apt.txt": "tree",
             "setup.py": SETUP,
             "kernels.cu": KERNELS,
+            "value.odd": "#define VALUE 1",
             "app/__init__.py": "ANSWER = 1",
             "train.py": TRAIN,
             ".env": f"TOKEN={PASSWORD}",
@@ -105,6 +107,17 @@ def test_changed_code_runs_at_once_and_rebuilds_only_itself(project, shell):
     finally:
         write_files(project, {"app/__init__.py": "ANSWER = 1"})
         succeed("build", ".", "--env=TORCH_CUDA_ARCH_LIST=9.0", cwd=project)
+
+
+def test_an_edit_to_what_the_build_read_stops_the_old_extension(project):
+    write_files(project, {"value.odd": "#define VALUE 2"})
+    try:
+        command = [*TORCHKILN, "run", ".", "--", "python", "train.py"]
+        done = subprocess.run(command, cwd=project, capture_output=True, text=True)
+    finally:
+        write_files(project, {"value.odd": "#define VALUE 1"})
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "/app/value.odd has changed since this image was built" in done.stderr
 
 
 @pytest.mark.full(part="projects")

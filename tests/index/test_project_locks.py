@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 import yaml
-from services import PASSWORD, private_index
+from services import PASSWORD, TOKEN, index_behind_token, private_index
 from support import commit_all, pyproject, write_files
 from support import torchkiln_in_process as torchkiln
 from uv import find_uv_bin
@@ -165,3 +165,40 @@ def test_torch_comes_from_the_projects_own_index(lock, tmp_path, file):
     assert (stack["cuda"], stack["torch_from"].rstrip("/")) == ("12.6", f"http://{host}")
     assert "torch==2.9.1+cu126" in locked["recipe"]["wheels"]
     assert PASSWORD not in said + (tmp_path / "app/torchkiln.lock").read_text()
+
+
+def test_torch_from_an_index_behind_a_token(lock, tmp_path):
+    needs = ["triton==3.5.1", "nvidia-cuda-runtime-cu12==12.6.77"]
+    with private_index(tmp_path / "index", "torch", "2.9.1+cu126", needs) as host:
+        (tmp_path / "index" / TOKEN).symlink_to(".")
+        env = {"PIP_EXTRA_INDEX_URL": f"http://kiln:{PASSWORD}@{host}/{TOKEN}"}
+        files = {"app/requirements.txt": "torch==2.9.1+cu126"}
+        locked, _, said = lock(files, env=env, folder="app")
+    assert locked["stack"]["torch_from"].rstrip("/") == f"http://{host}/***"
+    assert TOKEN not in said + (tmp_path / "app/torchkiln.lock").read_text()
+
+
+@pytest.mark.parametrize("where", ["variable", "pip.conf", "uv.toml", "find-links", "direct"])
+def test_a_token_in_an_address_reaches_no_lock(lock, tmp_path, where):
+    with index_behind_token(tmp_path / "index", "in-house") as index:
+        wheel = f"{index}/in-house/in_house-1.0-py3-none-any.whl?signature={TOKEN}"
+        lines = {"find-links": f"-f {index}/in-house/\nin-house", "direct": f"in-house @ {wheel}"}
+        files = {
+            "app/requirements.txt": f"torch==2.11.0\n{lines.get(where, 'in-house')}",
+            "pip.conf": f"[global]\nextra-index-url = {index}",
+            "config/uv/uv.toml": f'[[index]]\nurl = "{index}"',
+        }
+        env = {
+            "variable": {"PIP_EXTRA_INDEX_URL": index},
+            "pip.conf": {"PIP_CONFIG_FILE": str(tmp_path / "pip.conf")},
+            "uv.toml": {"XDG_CONFIG_HOME": str(tmp_path / "config")},
+        }.get(where)
+        _, packages, said = lock(files, env=env, folder="app")
+    path = tmp_path / "app/torchkiln.lock"
+    text = path.read_text()
+    assert packages["in-house"]["hashes"]
+    assert TOKEN not in said + text
+    # A stored lock that has the token still opens, and loses it.
+    path.write_text(text.replace("***", TOKEN))
+    _, again, said = lock({}, env=env, folder="app")
+    assert (again, path.read_text(), "resolving" in said) == (packages, text, False)

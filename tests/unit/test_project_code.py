@@ -1,23 +1,64 @@
-"""Which of a project's files go into its image."""
+"""Which of a project's files go into its image, with the real git and the real scanner."""
+
+import json
+import os
+import random
+import shutil
+import string
+import subprocess
+import zipfile
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import commit_all, write_files
 
-from torchkiln.build.project.code import MOST_BYTES, DockerIgnore, select
+from torchkiln.build.project import code, git
+from torchkiln.build.project.selection import MOST_BYTES, DockerIgnore, Why, select
+from torchkiln.matrix.project.files import Options, Project
 
-PRIVATE = [".env", "deploy/.env.prod", ".netrc", "keys/id_rsa", ".venv/a.py", "env/pyvenv.cfg"]
-PATTERNS = st.sampled_from(["*", "**", "**/*", ".env", "env", "keys", "deploy/*", ".*", "*.py"])
+
+def made_up(length, letters=string.ascii_letters + string.digits):
+    return "".join(random.Random(length).choices(letters, k=length))
+
+
+HF_TOKEN = "hf_" + made_up(34, string.ascii_letters)
+CREDENTIALS = [
+    *("secrets.yaml", "credentials.json", "service-account.json", ".huggingface/token"),
+    *(".cache/huggingface/token", "kaggle.json", ".kaggle/kaggle.json", ".streamlit/secrets.toml"),
+    *(".docker/config.json", ".kube/config", ".pgpass", ".s3cfg", ".boto", ".comet.config"),
+    *(".databrickscfg", ".vault-token", "id_ecdsa", "deploy_key", "terraform.tfstate"),
+    *(".config/gcloud/application_default_credentials.json", ".bash_history", ".condarc"),
+    *("_netrc", ".env~", "cert.pfx", ".env_prod", "exp/wandb/settings", ".env", ".env.local"),
+    *("prod.env", ".netrc", ".ssh/config", ".aws/credentials", "wandb/settings", "nb.ipynb"),
+]
+
+
+def run_git(folder, *arguments):
+    return subprocess.check_output(["git", "-C", folder, *arguments], text=True)
+
+
+@pytest.fixture
+def copied(tmp_path, capsys):
+    """Copy a project as a build does. Returns each copy's bytes by its name, and what was said."""
+
+    def copied(root, **options):
+        code.copy(select(root), copy := tmp_path / "copy", Project(root, Options(**options)))
+        files = {str(p.relative_to(copy)): p.read_bytes() for p in copy.rglob("*") if p.is_file()}
+        assert {(copy / name).stat().st_mode & 0o644 for name in files} == {0o644}
+        shutil.rmtree(copy)
+        return files, capsys.readouterr().err
+
+    return copied
 
 
 def test_code_goes_in_and_data_stays_out(tmp_path):
-    code = ["train.py", "data/loader.py", "pkg/__init__.py", "pkg/vocab.csv", "configs/a.json"]
+    wanted = ["train.py", "data/loader.py", "pkg/__init__.py", "pkg/vocab.csv", "configs/a.json"]
     data = ["data/train.txt", "model.pt", "images/cat.JPG"]
-    files = dict.fromkeys([*code, *data, "notes.log"], "x") | {".gitignore": "*.log"}
+    files = dict.fromkeys([*wanted, *data, "notes.log"], "x") | {".gitignore": "*.log"}
     selection = select(write_files(commit_all(write_files(tmp_path, files)), {"big": b""}))
-    assert set(selection.files) == {*code, ".gitignore", "big"}
-    assert set(selection.data) == set(data)
+    assert set(selection.files) == {*wanted, ".gitignore", "big"}
+    assert selection.left_out == dict.fromkeys(data, Why.DATA) | {"notes.log": Why.IGNORED}
     with (tmp_path / "big").open("w") as big:
         big.truncate(MOST_BYTES + 1)
     write_files(tmp_path, {".dockerignore": "\ufeffconfigs/\r\n!model.pt\r\n!notes.log\r\n"})
@@ -28,38 +69,178 @@ def test_code_goes_in_and_data_stays_out(tmp_path):
     }
 
 
-def test_a_pem_file_goes_in_unless_it_holds_a_private_key(tmp_path):
-    files = {"ca.pem": "-----BEGIN CERTIFICATE-----", "me.pem": "-----BEGIN EC PRIVATE KEY-----"}
-    write_files(tmp_path, files | {".dockerignore": "!me.pem"})
-    assert select(tmp_path).files == [".dockerignore", "ca.pem"]
+@pytest.mark.parametrize("case", ["own", "another owner", "no .git", "broken .git", "no git"])
+def test_what_git_ignores_stays_out_of_any_checkout(tmp_path, monkeypatch, case):
+    files = {".gitignore": "local.yaml", "local.yaml": "x", "train.py": "x", "conf/a.yaml": "x"}
+    commit_all(write_files(tmp_path, files))
+    nested = {".gitignore": "\ufeffmine.py\r\n", "mine.py": "x", "a.py": "x", "b.json": "x"}
+    write_files(commit_all(write_files(tmp_path / "vendor/lib", nested)), {"local.yaml": "x"})
+    if case == "another owner":
+        monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+        if os.geteuid() == 0:
+            subprocess.run(["chown", "-R", "12345", tmp_path], check=True)
+    elif case == "no git":
+        monkeypatch.setenv("PATH", "/nonexistent")
+    elif case != "own":
+        for top in (tmp_path, tmp_path / "vendor/lib"):
+            shutil.rmtree(top / ".git")
+            if case == "broken .git":
+                (top / ".git").write_text("gitdir: ../elsewhere")
+    wanted = ["train.py", "conf/a.yaml", "vendor/lib/a.py", "vendor/lib/b.json"]
+    assert {name for name in select(tmp_path).files if "gitignore" not in name} == set(wanted)
 
 
-@given(st.lists(st.tuples(st.sampled_from(["", "!"]), PATTERNS).map("".join), max_size=4))
-def test_no_dockerignore_lets_a_secret_or_a_venv_in(tmp_path_factory, lines):
-    files = dict.fromkeys([*PRIVATE, "env/lib/a.py"], "") | {".dockerignore": "\n".join(lines)}
-    assert set(select(write_files(tmp_path_factory.mktemp("code"), files)).files) <= {
-        ".dockerignore"
+def test_a_submodule_is_asked_for_its_own_files(tmp_path):
+    library = commit_all(write_files(tmp_path / "lib", {"table.json": "x", ".gitignore": "me.py"}))
+    root = commit_all(write_files(tmp_path / "app", {"train.py": "x"}))
+    run_git(root, "-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "lib")
+    write_files(root, {"lib/me.py": "x"})
+    assert [n for n in select(root).files if n.startswith("lib/")] == [
+        "lib/.gitignore",
+        "lib/table.json",
+    ]
+
+
+def test_no_program_of_a_checkouts_settings_is_run(tmp_path):
+    root = commit_all(write_files(tmp_path / "app", {"notes.txt": "x"}))
+    run_git(root, "tag", "v1.2")
+    run_git(root, "config", "core.fsmonitor", f"touch {tmp_path}/ran; false")
+    assert (select(root).files, git.version_of(root)) == (["notes.txt"], "1.2")
+    assert not (tmp_path / "ran").exists()
+    run_git(root, "ls-files")
+    assert (tmp_path / "ran").exists()
+
+
+PARTS = st.sampled_from(["a", "b.py", "c.yaml", "logs"])
+PATTERNS = st.sampled_from(
+    ["*.yaml", "/a", "a/", "logs", "**/b.py", "a/*", "!b.py", "!a", "!*.yaml"]
+)
+
+
+@settings(max_examples=30)
+@given(
+    st.sets(st.tuples(st.sampled_from(["", "a/", "a/a/", "logs/"]), PARTS), min_size=1),
+    st.dictionaries(st.sampled_from(["", "a/"]), st.lists(PATTERNS, max_size=3)),
+)
+def test_without_git_no_file_goes_in_that_git_would_ignore(tmp_path_factory, paths, ignores):
+    files = {folder + name: "x" for folder, name in paths if "." in name}
+    files |= {f"{folder}.gitignore": "\n".join(lines) for folder, lines in ignores.items()}
+    root = write_files(tmp_path_factory.mktemp("code"), files)
+    ours = select(root).files
+    run_git(root, "init", "-q")
+    assert set(ours) == set(run_git(root, "ls-files", "--others", "--exclude-standard").split())
+
+
+def test_a_new_file_goes_in_if_it_is_code_or_the_code_uses_it(tmp_path):
+    commit_all(write_files(tmp_path, {"train.py": "x", "configs/a.yaml": "x"}))
+    new = {
+        "tool.py": "open('plan.json')",
+        "plan.json": "x",
+        "configs/b.yaml": "x",
+        "kernel.cu": '#include "gen/table.odd"\n',
+        "gen/table.odd": '#include "rows"\n',
+        "gen/rows": "x",
+        "pkg/__init__.py": "",
+        "pkg/prompts/a.txt": "x",
     }
+    selection = select(write_files(tmp_path, new | {"mine.json": "x", "configs/.token": "x"}))
+    assert set(selection.files) == {"train.py", "configs/a.yaml", *new}
+    assert selection.left_out == dict.fromkeys(["mine.json", "configs/.token"], Why.UNTRACKED)
+    run_git(tmp_path, "add", "mine.json")
+    assert "mine.json" in select(tmp_path).files
+
+
+def test_a_download_goes_in_less_what_is_private_or_made_by_tools(tmp_path):
+    wanted = ["config.yaml", "LICENSE", "nb.ipynb", "build/helper.py", "dist/__init__.py"]
+    others = [".pgpass", "mine.json", "env/pyvenv.cfg", "env/a.py", "build/lib/a.py", "wandb/a.py"]
+    write_files(tmp_path, dict.fromkeys([*wanted, *others], "x") | {".project-root": ""})
+    tmp_path.chmod(0o755)
+    (tmp_path / "mine.json").chmod(0o600)
+    assert set(select(tmp_path).files) == {*wanted, ".project-root"}
+
+
+def test_usual_credentials_and_logins_stay_out_and_are_named(tmp_path, copied):
+    line = 'private @ git+https://me:MADEUP@example.invalid/p.git ; sys_platform == "win32"'
+    lists = {
+        "requirements.txt": f"-r deps/base.txt\n{line}",
+        "deps/base.txt": f"-i https://MADEUP@example.invalid/\n{line}".encode("utf-16"),
+        "extra.txt": line,
+        "setup.cfg": f"[options.extras_require]\nwin = {line}",
+        "setup.py": f"setup(install_requires=[{line!r}])",
+        ".gitmodules": "[submodule 'a']\nurl = https://me:MADEUP@example.invalid/y.git",
+        "install.sh": "pip install --index-url https://me:MADEUP@example.invalid/simple a",
+    }
+    root = write_files(tmp_path / "app", lists)
+    run_git(root, "init", "-q")
+    run_git(root, "add", ".")
+    write_files(root, dict.fromkeys(CREDENTIALS, "MADEUP"))
+    files, said = copied(root, requirements=("extra.txt",))
+    assert files.keys() == lists.keys()
+    assert not [name for name, text in files.items() if b"MADEUP" in text.replace(b"\0", b"")]
+    assert files["extra.txt"].decode() == line.replace("me:MADEUP@", "")
+    assert not [name for name in (*lists, *CREDENTIALS) if name not in said and "wandb" not in name]
+    assert "MADEUP" not in said
+
+
+def test_the_scanner_finds_secrets_in_tracked_files_of_any_name(tmp_path, copied):
+    key = "-----BEGIN {0}-----\n{1}\n{1}\n-----END {0}-----\n".format("PRIVATE KEY", made_up(64))
+    gone = {
+        "config.yaml": f"hub:\n  api_key: {made_up(32)}\n",
+        "nb.ipynb": json.dumps({"cells": [{"source": [f'login("{HF_TOKEN}")']}]}),
+        "deploy": key,
+        "wide.py": f"login('{HF_TOKEN}')".encode("utf-16"),
+        os.fsdecode(b"caf\xe9.txt"): HF_TOKEN,
+    }
+    blanked = {
+        "train.py": f"import wandb\nwandb.login(key='{made_up(40, '0123456789abcdef')}')\n",
+        "job.sh": f"export HF_TOKEN={HF_TOKEN}\n",
+    }
+    root = write_files(tmp_path / "app", gone | blanked | {".dockerignore": "!config.yaml\n!a.zip"})
+    with zipfile.ZipFile(root / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("token.txt", HF_TOKEN)
+    files, said = copied(commit_all(root))
+    assert files.keys() == {*blanked, ".dockerignore"}
+    assert files["train.py"] == b"import wandb\nwandb.login(key='REMOVED_BY_TORCHKILN')\n"
+    assert files["job.sh"] == b"export HF_TOKEN=REMOVED_BY_TORCHKILN\n"
+    assert all(name in said for name in ("config.yaml", "a.zip", "train.py", "torchkiln.keep"))
+    assert (root / "job.sh").read_text() == blanked["job.sh"]
+
+    files, _ = copied(write_files(root, {"torchkiln.keep": "/deploy\r\n/job.sh\r\n"}))
+    assert (files["deploy"].decode(), files["job.sh"].decode()) == (key, blanked["job.sh"])
+
+
+def test_a_usual_project_arrives_unchanged(tmp_path, copied):
+    files = {
+        "config.toml": 'a = "abfss://train@acct.example.org/set"\nb = "postgresql://reader@db/runs"',
+        "check_requirements.py": 'URL = "ssh://deploy@host/repo"',
+        "auth.py": 'token = args.hf_token_v2\nsecret = sha256digest\nurl = f"https://me:{token}@a/"',
+        "tests/test_urls.py": 'get("http://user:pass@example.com/")\npassword = "not-a-password"',
+        "requirements.txt": f"a==1 --hash=sha256:{made_up(64, '0123456789abcdef')}\n"
+        "-i https://me:${TOKEN}@example.org/simple\nb @ git+https://example.org/NVIDIA/apex",
+        "tokens.yaml": "eos_token: '<|endoftext|>'\ntoken: bert-base-uncased\n",
+        "ca.pem": f"-----BEGIN CERTIFICATE-----\n{made_up(64)}\n-----END CERTIFICATE-----",
+        **dict.fromkeys(["dist/launch.py", "wandb/sweep.yaml", "a b/ü.py", "new\nline.py"], "x"),
+        "secrets.py": "import os",
+    }
+    root = write_files(tmp_path / "app", files)
+    (root / "common").symlink_to("../common")
+    os.mkfifo(root / "pipe")
+    arrived, said = copied(commit_all(root))
+    assert arrived == {name: text.encode() for name, text in files.items()}
+    assert "links that lead out of the folder stay out of the image: common\n" in said
 
 
 @pytest.mark.parametrize(
-    ("lines", "path", "keeps"),
+    ("lines", "path", "ignores"),
     [
-        ("*.md", "a.md", False),
+        ("*.md", "a.md", True),
         ("*.md", "docs/a.md", None),
-        ("**/*.md", "docs/a.md", False),
-        ("./docs/", "docs/a.md", False),
-        ("*\n!src", "src/a.py", True),
-        ("!a.md\n*.md", "a.md", False),
+        ("**/*.md", "docs/a.md", True),
+        ("./docs/", "docs/a.md", True),
+        ("*\n!src", "src/a.py", False),
+        ("!a.md\n*.md", "a.md", True),
     ],
 )
-def test_dockerignore_is_read_as_docker_reads_it(lines, path, keeps):
-    assert DockerIgnore(lines).keeps(path) is keeps
-
-
-def test_the_copy_is_readable_by_all_and_holds_no_login(tmp_path):
-    root = write_files(tmp_path / "app", {"requirements.txt": "-i https://me:secret@example.org/"})
-    (root / "requirements.txt").chmod(0o600)
-    select(root).copy_to(tmp_path / "copy")
-    copy = tmp_path / "copy/requirements.txt"
-    assert (copy.read_text(), copy.stat().st_mode & 0o777) == ("-i https://example.org/", 0o644)
+def test_dockerignore_is_read_as_docker_reads_it(tmp_path, lines, path, ignores):
+    write_files(tmp_path, {".dockerignore": lines})
+    assert DockerIgnore(tmp_path / ".dockerignore").ignores(path) is ignores

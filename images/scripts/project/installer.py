@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,14 @@ def _toml(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{json.dumps(k)} = {_toml(v)}" for k, v in value.items()) + "}"
     return json.dumps(value)
+
+
+def remove_logins_from_metadata() -> None:
+    """A private package may name one that it requires by a URL with a login."""
+    login = re.compile(rb"^(Requires-Dist:.*?https?://)[^/\s]*@", re.MULTILINE)
+    for path in Path(sysconfig.get_paths()["purelib"]).glob("*.dist-info/METADATA"):
+        if login.search(text := path.read_bytes()):
+            path.write_bytes(login.sub(rb"\1", text))
 
 
 class Installer:

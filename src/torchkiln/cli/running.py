@@ -44,6 +44,10 @@ TargetOption = Annotated[
         help="The image or SIF to run in. Default: the last built variant of the matrix.",
     ),
 ]
+Trust = Annotated[
+    bool,
+    typer.Option("--trust", help="Give an image from elsewhere your logins, models and cache."),
+]
 EngineOptions = Annotated[
     list[str] | None, typer.Option(metavar="FLAG", help="Hand this to the engine.")
 ]
@@ -68,6 +72,7 @@ def run(
     ] = False,
     engine: RunnerOption = None,
     platform: PlatformOption = None,
+    trust: Trust = False,
 ) -> None:
     """Run a command in an image: on the GPUs, as you, in this folder, with a cache."""
     from torchkiln.container import run
@@ -82,6 +87,7 @@ def run(
         env=env or [],
         engine_options=engine_option or [],
         live_code=True,
+        trust=trust,
     )
     invocation = run.invocation_of(found, launch)
     if show:
@@ -155,6 +161,7 @@ def bake(
     env: Variables = None,
     engine_option: EngineOptions = None,
     engine: RunnerOption = None,
+    trust: Trust = False,
 ) -> None:
     """Run your warm-up script, and make an image or SIF that starts with what it compiled."""
     from torchkiln.build import bake
@@ -169,5 +176,6 @@ def bake(
         binds=bind or [],
         env=env or [],
         engine_options=engine_option or [],
+        trust=trust,
     )
     print("\n".join(bake.bake(found, launch, tag, out)))

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from torchkiln.util import paths
+from torchkiln.util import paths, tokens
 from torchkiln_core.util import process
 from torchkiln_core.util.errors import KilnError
-from torchkiln_core.util.process import Command, without_credentials
+from torchkiln_core.util.process import Command
 
 GRACE = 20  # seconds in which a program that is stopped can clean up after itself
 # In our own session, a program can still ask for a password, as ssh and credential helpers do.
@@ -89,7 +89,7 @@ class ProgramFailed(KilnError):
 
     def __init__(self, cause: str, fix: str, output: str) -> None:
         super().__init__(cause, fix)
-        self.output = without_credentials(output)
+        self.output = tokens.hidden(output)
 
     @property
     def is_explained(self) -> bool:
@@ -98,7 +98,7 @@ class ProgramFailed(KilnError):
 
 def failure(doing: str, output: str) -> ProgramFailed:
     tail = "\n".join(f"  | {line}" for line in output.strip().splitlines()[-15:])
-    tail = without_credentials(tail)
+    tail = tokens.hidden(tail)
     if known := _known_cause(output):
         cause, fix = known
         return ProgramFailed(f"{doing} failed: {cause}\n{tail}", fix, output)
@@ -137,7 +137,7 @@ def run(
 
     def note(line: str) -> None:
         for log in _logs:
-            print(without_credentials(line), file=log)
+            print(tokens.hidden(line), file=log)
         on_line(line)
 
     note(f"+ {shlex.join(map(str, command))}")

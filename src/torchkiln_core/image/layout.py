@@ -18,4 +18,7 @@ READS = KILN + "/reads.txt"  # the blocks that importing torch reads
 PROJECT = "/app"  # a project's code
 NEIGHBOURS = KILN + "/local"  # the code of its packages that lie outside its folder
 BUILT = KILN + "/built"  # what building its editable packages added to their folders
+BUILDS = NEIGHBOURS + "/builds.json"  # which files each build read; only until the code is added
+WATCHED = NEIGHBOURS + "/watched.json"  # what must be unchanged for a built module to be imported
+LIVE_NEIGHBOURS = "/run/torchkiln-local"  # where `run` shows the originals of NEIGHBOURS
 OPEN_FOLDERS = ("/.cache", "/.config", "/.local")  # any uid may write these: its HOME is `/`

@@ -2,24 +2,30 @@
 
 import hashlib
 import json
+import os
 import shutil
 import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from urllib.parse import quote
 
+from torchkiln import engines
 from torchkiln.build.image import build_image, build_stage, copy_scripts
+from torchkiln.build.project import code, watches
+from torchkiln.build.project.lock import private_addresses
 from torchkiln.build.project.lockfile import ProjectLock
 from torchkiln.build.project.sources import Sources
-from torchkiln.engines import Oci
+from torchkiln.build.project.watches import modules_of
+from torchkiln.container.labels import NEIGHBOUR_LABEL
+from torchkiln.engines import Launch, Oci
 from torchkiln.matrix import Variant
 from torchkiln.matrix.project.files import Project
 from torchkiln.matrix.project.packages import Package
-from torchkiln.matrix.project.servers import Servers
 from torchkiln.util import network, paths, process
 from torchkiln_core.compat import arch_list
-from torchkiln_core.image import layout
+from torchkiln_core.image import build_inputs, layout
 from torchkiln_core.util.errors import say
 from torchkiln_core.util.files import sha256_of
 
@@ -66,15 +72,40 @@ def _settings(build: Build) -> dict[str, object]:
 
 
 def _inputs(build: Build, sources: Sources, files: Mapping[str, Path]) -> str:
+    """A hash of all that the stage `packages` is made from, except the code."""
     ours = (p for top in (paths.IMAGES, paths.CORE) for p in sorted(top.rglob("*")) if p.is_file())
     hashes = [sha256_of(path) for path in (*ours, *files.values()) if path.suffix != ".pyc"]
-    packages = (build.lock.packages, sources.all, build.project.debian_packages)
-    return _hash(_toolchain(build), build.variant.name, build.base, build.locked, packages, hashes)
+    packages = (build.lock.packages, sources.all, _neighbour_modules(sources))
+    system = (build.variant.name, build.base, build.locked, build.project.debian_packages)
+    return _hash(_toolchain(build), system, packages, hashes)
+
+
+def _neighbour_modules(sources: Sources) -> list[str]:
+    return sorted({name for tree in sources.neighbours.values() for name in modules_of(tree)})
 
 
 def _released(package: Package, file: Path | None) -> dict[str, object]:
     pin = f"{package.name} @ file:///tmp/build/files/{file.name}" if file else package.pin
-    return {"pin": pin, **package.model_dump(include={"index", "url", "hashes", "from_source"})}
+    fields = {"name", "index", "url", "hashes", "from_source"}
+    return {"pin": pin, **package.model_dump(include=fields)}
+
+
+def _local_plan(build: Build, sources: Sources, released: list[Package]) -> dict[str, object]:
+    pins = [f"{each.name} {each.version} {_hash(each.hashes)}" for each in released]
+    pins += [f"debian {name}" for name in build.project.debian_packages]
+    times = {
+        f"{top}/{name}": (tree.root / name).stat().st_mtime_ns
+        for top, tree in sources.trees.items()
+        for name in tree.files
+        if not (tree.root / name).is_symlink()
+    }
+    return {
+        "packages": [asdict(source) for source in sources.all],
+        "pins": [*pins, f"base {build.base}"],
+        "times": times if sources.all else {},
+        "neighbour_modules": _neighbour_modules(sources),
+        "afresh": build.no_cache,
+    }
 
 
 def _fill_context(folder: Path, build: Build, sources: Sources, files: Mapping[str, Path]) -> None:
@@ -85,74 +116,104 @@ def _fill_context(folder: Path, build: Build, sources: Sources, files: Mapping[s
     (folder / "debian-packages.txt").write_text(
         "".join(f"{n}\n" for n in build.project.debian_packages)
     )
-    built = {source.package.name for source in sources.all}
-    shared = {"toolchain": _toolchain(build), "settings": _settings(build)}
-    plans = {
-        "released": [
-            _released(p, files.get(p.name)) for p in build.lock.packages if p.name not in built
-        ],
-        "local": [
-            {"name": s.package.name, "editable": s.package.editable}
-            | {"folder": s.folder, "key": _hash(s.folder, s.key), "version": s.version}
-            for s in sources.all
-        ],
+    built = {source.name for source in sources.all}
+    released = [each for each in build.lock.packages if each.name not in built]
+    plans: dict[str, Mapping[str, object]] = {
+        "released": {"packages": [_released(p, files.get(p.name)) for p in released]},
+        "local": _local_plan(build, sources, released),
     }
-    for name, packages in plans.items():
-        (folder / f"{name}.json").write_text(json.dumps(shared | {"packages": packages}, indent=1))
+    shared = {"toolchain": _toolchain(build), "settings": _settings(build)}
+    for name, plan in plans.items():
+        (folder / f"{name}.json").write_text(json.dumps({**shared, **plan}, indent=1))
 
 
 def _secrets(folder: Path, build: Build) -> dict[str, Path]:
-    servers, packages = Servers(build.project), build.lock.packages
-    addresses = {a: servers.private(a) for p in packages for a in (p.index, p.url) if a}
+    private = private_addresses(build.project, build.lock)
+    addresses = {name: {"index": each.index, "url": each.url} for name, each in private.items()}
     (folder / "project").write_text(json.dumps({"addresses": addresses, "env": _build_env(build)}))
     logins = network.netrc()
     (folder / "netrc").write_bytes(logins.read_bytes() if logins else b"")
     return {name: folder / name for name in ("project", "netrc")}
 
 
-def _say_what_is_left_out(sources: Sources) -> None:
-    for selection in sources.trees.values():
-        if data := selection.data:
-            largest = max(data, key=data.__getitem__)
-            say(
-                f"{len(data)} data file(s), {sum(data.values()) / 1e6:.0f} MB, stay out of the "
-                f"image, such as {largest}; a line `!{largest}` in .dockerignore would put it in"
-            )
+def _builds_in(engine: Oci, image: str, sources: Sources) -> list[build_inputs.Build]:
+    """How that image's packages were built from the user's folders."""
+    if all(source.commit for source in sources.all):
+        return []
+    said = engines.run(engine, Launch(image, ["cat", layout.BUILDS]))
+    if not said.ok:
+        raise process.failure(f"reading {layout.BUILDS} in {image}", said.stderr)
+    return [build_inputs.Build(**each) for each in json.loads(said.stdout)]
+
+
+def _copy_code(build: Build, sources: Sources, copies: Mapping[str, str]) -> list[str]:
+    """Returns the files that a secret was taken out of."""
+    for folder in map(Path, copies.values()):
+        folder.mkdir(parents=True)
+        folder.chmod(0o755)
+    blanked = []
+    for top, tree in sources.trees.items():
+        names = code.copy(tree, Path(build_inputs.locate(top, copies)), build.project)
+        blanked += [f"{top}/{name}" for name in names]
+    return blanked
+
+
+def _add_packages(
+    engine: Oci, build: Build, sources: Sources, context: Path, tag: str, inputs: str
+) -> None:
+    variant, private = build.variant, context.parent
+    secrets = network.write_secrets(private, variant.stack.debian, "", None)
+    secrets |= _secrets(private, build)
+    build_image(engine, variant, base=build.base, no_cache=build.no_cache, locked=build.locked)
+    _fill_context(context / "project", build, sources, _package_files(build))
+    flags = [f"--tag={tag}", f"--label={_INPUTS}={inputs}"]
+    if build.no_cache:
+        flags.append("--no-cache")
+    say(f"adding the packages, with {engine.name}")
+    with process.logged(variant.name):
+        arguments = {"BASE_IMAGE": variant.tag, "GCC": variant.stack.gcc}
+        build_stage(engine, context, "packages", arguments, flags, secrets)
+
+
+def _add_code(engine: Oci, build: Build, sources: Sources, context: Path, base: str) -> None:
+    say("adding the code")
+    project = build.project
+    arguments = {"BASE_IMAGE": base, "FOLDER": layout.PROJECT if project.is_whole else "/"}
+    flags = [f"--tag={tag}" for tag in build.tags]
+    for name, tree in sources.neighbours.items():
+        path = quote(os.fsencode(os.path.relpath(tree.root, project.root)))
+        flags.append(f"--label={NEIGHBOUR_LABEL}{name}={path}")
+    with process.logged(build.variant.name):
+        build_stage(engine, context, "code", arguments, flags, {})
+
+
+def _package_files(build: Build) -> dict[str, Path]:
+    """The wheels and archives that the project names by their paths."""
+    local = {p.name: build.project.root / p.path for p in build.lock.packages if p.path}
+    return {name: path for name, path in local.items() if path.is_file()}
 
 
 def build_project(engine: Oci, build: Build) -> str:
-    """Returns the first tag. If only code has changed, only the last stage is built."""
-    started, project, variant = time.monotonic(), build.project, build.variant
-    sources = Sources(project, build.lock.packages)
-    _say_what_is_left_out(sources)
-    local = {p.name: project.root / p.path for p in build.lock.packages if p.path}
-    files = {name: path for name, path in local.items() if path.is_file()}
-    inputs = _inputs(build, sources, files)
+    """Returns the first tag. If no build read what has changed, only the code is added."""
+    started = time.monotonic()
+    sources = Sources(build.project, build.lock.packages)
+    inputs = _inputs(build, sources, _package_files(build))
     packages = f"{build.tags[-1]}-packages" if sources.trees else build.tags[0]
     labels = ((engine.inspect(packages) or {}).get("Config") or {}).get("Labels") or {}
-    has_packages = labels.get(_INPUTS) == inputs and not build.no_cache
-    if not has_packages:
-        build_image(engine, variant, base=build.base, no_cache=build.no_cache, locked=build.locked)
-    with process.logged(variant.name), tempfile.TemporaryDirectory(prefix="torchkiln-") as name:
-        folder, context = Path(name), Path(name, "context")
-        copy_scripts(context)
-        sources.copy_code_to(context / "project/code")
-        if not has_packages:
-            _fill_context(context / "project", build, sources, files)
-            secrets = network.write_secrets(folder, variant.stack.debian, "", None)
-            flags = [f"--tag={packages}", f"--label={_INPUTS}={inputs}"]
-            flags += ["--no-cache"] * build.no_cache
-            say(f"adding the packages, with {engine.name}")
-            arguments = {"BASE_IMAGE": variant.tag, "GCC": variant.stack.gcc}
-            build_stage(
-                engine, context, "packages", arguments, flags, secrets | _secrets(folder, build)
-            )
+    with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
+        copy_scripts(context := Path(folder, "context"))
+        copies = {t: f"{context}/project/code{t}" for t in (layout.PROJECT, layout.NEIGHBOURS)}
+        blanked = _copy_code(build, sources, copies)
+        has_packages = labels.get(_INPUTS) == inputs and not build.no_cache
+        builds = _builds_in(engine, packages, sources) if has_packages else []
+        if not has_packages or not all(build_inputs.is_current(each, copies) for each in builds):
+            _add_packages(engine, build, sources, context, packages, inputs)
+            builds = _builds_in(engine, packages, sources)
         if sources.trees:
-            say("adding the code")
-            arguments = {
-                "BASE_IMAGE": packages,
-                "FOLDER": layout.PROJECT if project.is_whole else "/",
-            }
-            build_stage(engine, context, "code", arguments, [f"--tag={t}" for t in build.tags], {})
+            watches.write(builds, sources, copies, blanked)
+            for path in (path for each in builds for path in each.made):
+                # The user's own copy of such a file may be old, and would replace the new one.
+                Path(build_inputs.locate(path, copies)).unlink(missing_ok=True)
+            _add_code(engine, build, sources, context, packages)
     say(f"built {build.tags[0]} in {time.monotonic() - started:.0f} s")
     return build.tags[0]

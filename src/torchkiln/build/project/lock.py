@@ -4,6 +4,7 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from torchkiln.build import lock as variant_lock
@@ -16,7 +17,7 @@ from torchkiln.matrix.project.choose import Choice, Known
 from torchkiln.matrix.project.files import Project
 from torchkiln.matrix.project.packages import Package
 from torchkiln.matrix.project.resolve import Resolver, Runner
-from torchkiln.matrix.project.servers import Servers
+from torchkiln.matrix.project.servers import Servers, expanded
 from torchkiln.util import platforms, uv
 from torchkiln.util.process import ProgramFailed
 from torchkiln_core.util.errors import KilnError, say
@@ -82,17 +83,13 @@ def _hashed(package: Package, python: str, servers: Servers) -> Package:
     """Some indexes list no hashes, so that a project's own lock has none. uv then downloads it."""
     if package.hashes or package.git or package.path:
         return package
-    flags, index = (
-        ("--generate-hashes", "--no-deps"),
-        package.index and servers.private(package.index),
-    )
-    pin = package.model_copy(update={"url": package.url and servers.private(package.url)}).pin
+    private = package.with_addresses(servers.private)
     pins = uv.pin(
-        [pin],
+        [private.pin],
         python,
         f"hashing {package.name}",
-        *flags,
-        index=index,
+        *("--generate-hashes", "--no-deps"),
+        index=private.index,
         only_wheels=False,
         platform=platforms.target(),
     )
@@ -102,8 +99,10 @@ def _hashed(package: Package, python: str, servers: Servers) -> Package:
 
 def _solve(job: Locking, old: ProjectLock | None, scratch: Path) -> ProjectLock:
     project, servers = job.project, Servers(job.project)
-    previous = variant_of(job, old) if old else None
-    prefer = "\n".join(f"{p.name}=={p.version}" for p in (old.packages if old else ()) if p.version)
+    previous = None
+    if old and servers.candidates(old.stack.torch_from):  # otherwise that index is no longer named
+        previous = variant_of(job, old)
+    prefer = old.versions if old else ""
     resolver = Resolver(project, prefer)
     if job.named:
         known = _known(job.named, "")
@@ -124,7 +123,8 @@ def _solve(job: Locking, old: ProjectLock | None, scratch: Path) -> ProjectLock:
                 raise
             raise conflicts.explained(failure, project, variant.stack.python) from None
     own = {*filter(choose.is_held, known.versions), "torch"}
-    own |= {"torchvision"} if variant.stack.torchvision else set()
+    if variant.stack.torchvision:
+        own.add("torchvision")
     lock = ProjectLock(
         format=1,
         inputs="",
@@ -153,11 +153,59 @@ def variant_of(job: Locking, lock: ProjectLock) -> Variant:
     return lock.own_variant(Servers(job.project).private(lock.stack.torch_from))
 
 
+def _without_tokens(lock: ProjectLock, servers: Servers) -> ProjectLock:
+    """A stored lock may hold tokens. Those that this host can supply again are masked."""
+
+    def public(url: str) -> str:
+        masked = servers.public(url)
+        return masked if servers.candidates(masked) else url
+
+    changes = {
+        "stack": lock.stack.model_copy(update={"torch_from": public(lock.stack.torch_from)}),
+        "reasons": tuple(map(servers.without_tokens, lock.reasons)),
+        "packages": tuple(each.with_addresses(public) for each in lock.packages),
+    }
+    return lock.model_copy(update=changes)
+
+
+def _write(path: Path, lock: ProjectLock) -> None:
+    try:
+        lockfile.write(path, lock)
+        say(f"wrote {path}")
+    except OSError as error:
+        say(f"{path} can't be written ({error.strerror}), so the next build does this again")
+
+
+def private_addresses(project: Project, lock: ProjectLock) -> dict[str, Package]:
+    """The lock's packages by name, with the logins and tokens that downloading them needs."""
+    servers = Servers(project)
+    resolved: dict[str, Package] = {}
+
+    def private(package: Package, url: str) -> str:
+        if len(servers.candidates(url)) == 1:
+            return servers.private(url)
+        if not resolved:  # a server's page of links may have had the token, so uv looks again
+            with contextlib.suppress(ProgramFailed):
+                resolver = Resolver(project, lock.versions)
+                pins = [f"torch=={lock.stack.torch}"]
+                found = resolver.private_packages(lock.stack.python, pins)
+                resolved.update({each.name: each for each in found})
+        if (again := resolved.get(package.name)) and (address := again.url or again.index):
+            return servers.with_login(expanded(address))
+        return servers.private(url)
+
+    return {each.name: each.with_addresses(partial(private, each)) for each in lock.packages}
+
+
 def up_to_date(job: Locking, *, may_solve: bool = True) -> ProjectLock:
     project, old = job.project, None if job.upgrade else lockfile.read(job.path)
     is_current = old and old.inputs == project.inputs(old.local_folders(project.root))
     if old and is_current and (not job.named or old.is_of(job.named)):
-        return old
+        lock = _without_tokens(old, Servers(project))
+        if lock != old and may_solve:
+            say(f"{job.path} held what may be a token. If it is one, replace it at its server")
+            _write(job.path, lock)
+        return lock
     if not may_solve:
         state = "stale" if old else "missing"
         raise KilnError(f"{job.path} is {state}", "Run `torchkiln lock`, or leave --locked out.")
@@ -165,9 +213,5 @@ def up_to_date(job: Locking, *, may_solve: bool = True) -> ProjectLock:
     say(f"resolving {names}" if names else "the project lists no packages, so it gets only torch")
     with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
         lock = _solve(job, old, Path(folder))
-    try:
-        lockfile.write(job.path, lock)
-        say(f"wrote {job.path}")
-    except OSError as error:
-        say(f"{job.path} can't be written ({error.strerror}), so the next build resolves afresh")
+    _write(job.path, lock)
     return lock

@@ -39,6 +39,11 @@ class ProjectLock(BaseModel):
     packages: tuple[Package, ...]
     recipe: dict[str, str]  # the stack's own locks, by name
 
+    @property
+    def versions(self) -> str:
+        """Its packages' versions, as pins for uv to prefer."""
+        return "\n".join(f"{each.name}=={each.version}" for each in self.packages if each.version)
+
     def local_folders(self, root: Path) -> list[Path]:
         return [root / each.path for each in self.packages if each.path and not each.hashes]
 

@@ -2,57 +2,29 @@
 
 import hashlib
 import os
-import re
 import shutil
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from urllib.parse import urlsplit
 
-from torchkiln.build.project import code
-from torchkiln.build.project.code import Selection
+from torchkiln.build.project import git
+from torchkiln.build.project.selection import Selection, select
 from torchkiln.matrix.project.files import METADATA_FILES, Project
 from torchkiln.matrix.project.packages import Package
 from torchkiln.matrix.project.servers import Servers, expanded
 from torchkiln.util import paths, process
 from torchkiln_core.image import layout
 from torchkiln_core.util.errors import KilnError, say
-from torchkiln_core.util.files import real, sha256_of, staged
-
-_BUILD_FILES = re.compile(
-    rf"{'|'.join(METADATA_FILES)}|MANIFEST\.in|CMakeLists\.txt|Makefile|meson\.build|Cargo\.\w+"
-    r"|\w*build\w*\.py"
-)
+from torchkiln_core.util.files import real, staged
 
 
 @dataclass(frozen=True)
 class Source:
-    package: Package
+    name: str
     folder: str  # in the image, while it is built
-    key: str  # changes whenever it must be built again
+    editable: bool
+    commit: str | None  # of a package from git
     version: str  # for a package that would ask git
-
-
-def _shapes_the_install(name: PurePosixPath) -> bool:
-    """Whether a change to this file means that an editable package must be built again."""
-    return name.suffix in code.NATIVE or bool(_BUILD_FILES.fullmatch(name.name))
-
-
-def _key(selection: Selection, below: str, *, editable: bool) -> str:
-    lines = []
-    for path in map(PurePosixPath, selection.files):
-        if path.is_relative_to(below):
-            name = path.relative_to(below)
-            if (not editable or _shapes_the_install(name)) and (selection.root / path).is_file():
-                lines.append(f"{name} {sha256_of(selection.root / path)}")
-            elif name.name == "__init__.py" and len(name.parts) <= 3:  # it may be a new package
-                lines.append(str(name))
-    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
-
-
-def _version_by_git(folder: Path) -> str:
-    tag = process.ask("git", "-C", folder, "describe", "--tags", "--abbrev=0") or ""
-    found = re.search(r"\d+(\.\d+)+", tag)
-    return found[0] if found else "0.0.0"
 
 
 def _checkout(package: Package, servers: Servers) -> Path:
@@ -83,8 +55,19 @@ class Sources:
 
     def __init__(self, project: Project, packages: tuple[Package, ...]) -> None:
         self._project, self._packages = project, packages
-        self.trees = {layout.PROJECT: code.select(project.root)} if project.is_whole else {}
-        self.all = [self._source(each) for each in packages if each.git or self._is_folder(each)]
+        self.trees: dict[str, Selection] = {}
+        if project.is_whole:
+            self.trees[layout.PROJECT] = select(project.root)
+        built = [each for each in packages if each.git or self._is_folder(each)]
+        # The project's own build may use the others, so it comes last.
+        built.sort(key=lambda each: (each.path == ".", not each.git))
+        self.all = [self._source(each) for each in built]
+
+    @property
+    def neighbours(self) -> dict[str, Selection]:
+        """The trees outside the project's own, by their packages' names."""
+        others = {top: tree for top, tree in self.trees.items() if top != layout.PROJECT}
+        return {os.path.basename(top): tree for top, tree in others.items()}
 
     def _is_folder(self, package: Package) -> bool:
         if package.path and not (path := self._project.root / package.path).exists():
@@ -94,28 +77,21 @@ class Sources:
         return bool(package.path and (self._project.root / package.path).is_dir())
 
     def _source(self, package: Package) -> Source:
-        inner = package.subdirectory or "."
+        name, inner = package.name, package.subdirectory or "."
         if package.git:
-            folder = os.path.normpath(f"/tmp/git/{package.name}/{inner}")
-            return Source(package, folder, f"{package.commit} {inner}", package.version or "0.0.0")
+            folder = os.path.normpath(f"/tmp/git/{name}/{inner}")
+            version = package.version or "0.0.0"
+            return Source(name, folder, package.editable, package.commit, version)
         here, root = real(self._project.root / (package.path or ".")), real(self._project.root)
         top, below = layout.PROJECT, os.path.normpath(f"{os.path.relpath(here, root)}/{inner}")
         has_it = self._project.is_whole and any(
             os.path.normpath(f"{below}/{name}") in self.trees[top].files for name in METADATA_FILES
         )
         if not has_it:  # it lies outside the project, or the project ignores it
-            top, below = f"{layout.NEIGHBOURS}/{package.name}", inner
-            self.trees[top] = code.select(here)
-        key = _key(self.trees[top], below, editable=package.editable)
-        return Source(package, os.path.normpath(f"{top}/{below}"), key, _version_by_git(here))
-
-    def copy_code_to(self, folder: Path) -> None:
-        """Laid out as in the image."""
-        for top in (layout.PROJECT, layout.NEIGHBOURS):
-            (folder / top[1:]).mkdir(parents=True)
-            (folder / top[1:]).chmod(0o755)
-        for top, selection in self.trees.items():
-            selection.copy_to(folder / top[1:])
+            top, below = f"{layout.NEIGHBOURS}/{name}", inner
+            self.trees[top] = select(here)
+        folder = os.path.normpath(f"{top}/{below}")
+        return Source(name, folder, package.editable, None, git.version_of(here))
 
     def copy_checkouts_to(self, folder: Path) -> None:
         folder.mkdir()

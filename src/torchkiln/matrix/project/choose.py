@@ -11,6 +11,7 @@ from torchkiln.matrix.project.packages import Package, Unusable
 from torchkiln.matrix.project.resolve import Resolver
 from torchkiln.util import uv
 from torchkiln.util.process import ProgramFailed
+from torchkiln.util.tokens import MASK
 from torchkiln_core.util.errors import KilnError
 
 # What the stack's own layer holds. Other packages, NumPy among them, are replaced on top of it.
@@ -25,7 +26,7 @@ MOST_PYTHONS = 4  # that are tried for wheels, once one of them works
 class Known(NamedTuple):
     variant: Variant
     versions: Mapping[str, str]  # of its wheels
-    why: str  # a project would get its torch
+    why: str  # the reason to give, if a project gets this variant's torch
 
     @property
     def pins(self) -> str:
@@ -132,6 +133,11 @@ def _own_stack(python: str, packages: Sequence[Package]) -> tuple[Stack, tuple[s
     if local := [name for name, each in held.items() if each.git or each.path]:
         cause = f"the project takes {local[0]} from {held[local[0]].git or held[local[0]].path}"
         raise KilnError(cause, "Take it from an index or a URL: the stack is built from those.")
+    for name, each in held.items():
+        if each.url and (MASK in each.url or "${" in each.url):
+            # The installer would write the whole address into the stack's layer.
+            cause = f"the project takes {name} from {each.url}, an address with a token"
+            raise KilnError(cause, "Take it from an index, or put the login in ~/.netrc.")
     versions = {name: each.version or "" for name, each in held.items()}
     entry = Entry(
         torch=derive.three_numbers(versions["torch"]), torch_from=held["torch"].index or "pypi"

@@ -36,7 +36,7 @@ def _changes(
             pins = uv.pin(
                 [*others, *fixed, str(loose)], python, "", index=indexes, only_wheels=False
             )
-            extras = f"[{','.join(sorted(loose.extras))}]" * bool(loose.extras)
+            extras = f"[{','.join(sorted(loose.extras))}]" if loose.extras else ""
             if version := uv.versions_in(pins).get(name):
                 yield f"change {_place(line)} to `{loose.name}{extras}=={version}`"
 
@@ -53,9 +53,8 @@ def explained(
         for line, wanted in project.plain_requirements().items()
         if canonicalize_name(wanted.name) in words
     ]
-    blamed.sort(
-        key=lambda line: bool(re.match(r"torch\b(?!-)", line.text))
-    )  # torch stays, if it can
+    # A change to torch itself is proposed last.
+    blamed.sort(key=lambda line: bool(re.match(r"torch\b(?!-)", line.text)))
     named = [f"`{line.text}` ({_place(line)})" for line in blamed]
     named += [f"the variant's `{pin}`" for pin in fixed if pin.partition("=")[0] in words]
     verb = "conflict" if len(named) > 1 else "can't be met"

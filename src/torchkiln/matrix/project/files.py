@@ -32,6 +32,12 @@ _CONVERTED_BY = {
     **dict.fromkeys(("environment.yml", "environment.yaml", "conda-lock.yml"), _FROM_CONDA),
 }
 METADATA_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+# The usual names of files that list packages, as patterns of a .gitignore.
+PACKAGE_LISTS = (
+    *METADATA_FILES,
+    *("*requirements*.txt", "*requirements*.in", "**/requirements/*", "constraints*.txt"),
+    *("uv.toml", "uv.lock", "pylock*.toml", "torchkiln*.lock"),
+)
 
 
 class Options(BaseModel):
@@ -197,7 +203,8 @@ class Project:
         """The text of each file that can change what is installed, except in local packages."""
         named = [*METADATA_FILES, "uv.toml", ".python-version", "apt.txt", "Aptfile"]
         paths = [*map(self._own, named), self.lock]
-        paths += [self.workspace / "pyproject.toml"] * (self.workspace != self.root)
+        if self.workspace != self.root:
+            paths.append(self.workspace / "pyproject.toml")
         texts = [read_text(path) for path in paths if path]
         return texts + [file.flattened() for file in self.requirements]
 
@@ -230,7 +237,8 @@ def _require_choices(project: Project) -> None:
         return  # uv, or the lock itself, knows them
     extras = table(project.pyproject, "project", "optional-dependencies")
     groups = [*table(project.pyproject, "dependency-groups")]
-    groups += ["dev"] * ("dev-dependencies" in project.uv_settings)
+    if "dev-dependencies" in project.uv_settings:
+        groups.append("dev")
     checked = [("group", project.options.groups, groups)]
     if is_static or not project.is_package:
         checked.append(("extra", project.options.extras, list(extras)))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from pydantic import BaseModel, ConfigDict
 
-from torchkiln.matrix.project.servers import is_usual
+from torchkiln.matrix.project.servers import Servers, is_usual
 from torchkiln.util.platforms import target
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.versions import release
@@ -43,9 +43,19 @@ class Package(BaseModel):
     def pin(self) -> str:
         if not self.url:
             return f"{self.name}=={self.version}"
-        return f"{self.name} @ {self.url}" + f"#subdirectory={self.subdirectory}" * bool(
-            self.subdirectory
-        )
+        if self.subdirectory:
+            return f"{self.name} @ {self.url}#subdirectory={self.subdirectory}"
+        return f"{self.name} @ {self.url}"
+
+    def with_addresses(self, change: Callable[[str], str]) -> "Package":
+        addresses = {"index": self.index, "url": self.url}
+        return self.model_copy(update={key: change(url) for key, url in addresses.items() if url})
+
+    def public(self, servers: Servers) -> "Package":
+        """With addresses that are fit for a lock."""
+        if self.git:  # git's servers take a token only as a login
+            return self.model_copy(update={"git": servers.as_written(self.git)})
+        return self.with_addresses(servers.public)
 
 
 class Unusable(KilnError):

@@ -1,6 +1,6 @@
 """Requirements files, as people save them. uv reads their meaning; we need their lines."""
 
-import codecs
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,10 +13,8 @@ _INCLUDE = re.compile(r"\s*(-[rc]\s*|--(?:requirement|constraint)[=\s]+)(.+?)(?:
 
 
 def read_text(path: Path) -> str:
-    raw = path.read_bytes()
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # PowerShell's `pip freeze >`
-    text = raw.decode("utf-16" if wide else "utf-8-sig", "replace")
-    return re.sub(r"\r\n?", "\n", text)
+    """PowerShell's `pip freeze >` writes UTF-16, which pip and uv accept."""
+    return path.read_text(json.detect_encoding(path.read_bytes()), errors="replace")
 
 
 @dataclass(frozen=True)

@@ -58,13 +58,13 @@ class Resolver:
         if project.lock and project.lock.name != "uv.lock":
             return read_toml(project.lock), project.root
         with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
-            arguments: Command = [
-                *("export", "--frozen", "--quiet", "--output-file", f"{folder}/pylock.toml"),
-                *["--no-default-groups"] * ("default-groups" not in project.uv_settings),
-                *["--all-packages"] * ("project" not in project.pyproject),
-                *(f"--extra={name}" for name in options.extras),
-                *(f"--group={name}" for name in options.groups),
-            ]
+            arguments = ["export", "--frozen", "--quiet", "--output-file", f"{folder}/pylock.toml"]
+            if "default-groups" not in project.uv_settings:
+                arguments.append("--no-default-groups")
+            if "project" not in project.pyproject:
+                arguments.append("--all-packages")
+            arguments += [f"--extra={name}" for name in options.extras]
+            arguments += [f"--group={name}" for name in options.groups]
             uv.run(arguments, "reading uv.lock", cwd=project.root)
             return read_toml(Path(folder, "pylock.toml")), Path(folder)
 
@@ -116,8 +116,8 @@ class Resolver:
         ]
         if project.lock:
             return sources
-        extras = f"[{','.join(options.extras)}]" * bool(options.extras)
-        folders = [*[project.root] * project.is_package, *project.members]
+        extras = f"[{','.join(options.extras)}]" if options.extras else ""
+        folders = [project.root, *project.members] if project.is_package else project.members
         own.write_text("".join(f"-e {folder.as_uri()}{extras}\n" for folder in folders))
         if "project" in project.pyproject and not project.is_package:
             sources += ["pyproject.toml", *(f"--extra={name}" for name in options.extras)]
@@ -132,8 +132,9 @@ class Resolver:
             arguments: list[str | Path] = [
                 *("pip", "compile", *self._sources(scratch), torch, "--constraints", limits),
                 *("--python-version", python, "--python-platform", platform_for_uv(), "--quiet"),
-                *["--no-config"] * (not self.project.is_whole),
             ]
+            if not self.project.is_whole:
+                arguments.append("--no-config")
             if self.project.requirements:  # as pip reads such files: the best version of any index
                 arguments.append("--index-strategy=unsafe-best-match")
             # Only the first format names each package's index, and only the second its files.
@@ -150,26 +151,23 @@ class Resolver:
                 read_packages(read_toml(pylock), python, folder=scratch, root=root, indexes=indexes)
             )
 
-    def packages(
+    def private_packages(
         self, python: str, constraints: Sequence[str] = (), prefer: str = ""
     ) -> list[Package]:
-        """Addresses in the result are fit for a lock."""
+        """Addresses in the result may hold tokens."""
         found = {each.name: each for each in self.locked(python)} if self.project.lock else {}
         if not self.project.lock or self.project.requirements:
             fixed = [each.pin for each in found.values() if each.version and not each.git]
             added = self._compile(python, [*constraints, *fixed], prefer)
             found |= {each.name: each for each in added if each.name not in found}
+        return list(found.values())
+
+    def packages(
+        self, python: str, constraints: Sequence[str] = (), prefer: str = ""
+    ) -> list[Package]:
+        """Addresses in the result are fit for a lock."""
         servers = Servers(self.project)
-        return [
-            each.model_copy(
-                update={
-                    key: servers.public(url)
-                    for key in ("index", "url", "git")
-                    if (url := getattr(each, key))
-                }
-            )
-            for each in found.values()
-        ]
+        return [each.public(servers) for each in self.private_packages(python, constraints, prefer)]
 
     def without_builds(self, failure: ProgramFailed) -> bool:
         """Leave out what can't be built here, since the rest may still show which torch is meant.
