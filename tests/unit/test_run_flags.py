@@ -9,8 +9,8 @@ from torchkiln.engines import Apptainer, Bind, Oci
 from torchkiln_core.util.errors import KilnError
 
 
-def line(engine, **more):
-    target = Target(engine, "image", "x")
+def line(engine, image="torchkiln:cu130", **more):
+    target = Target(engine, image, "x")
     given = {"gpu": True, "cache": None, "binds": [], "env": [], "engine_options": []} | more
     return run.invocation_of(target, run.launch_for(target, ["python"], **given)).argv
 
@@ -50,6 +50,38 @@ def test_the_images_switches_are_passed_on_and_the_hosts_own_are_not(monkeypatch
     words = line(Oci("docker", "/nonexistent", "1"))
     ours = [word for word in words if word.startswith("--env=TORCHKILN")]
     assert ours == ["--env=TORCHKILN", "--env=TORCHKILN_SKIP"]
+
+
+@pytest.fixture
+def logins(monkeypatch, tmp_path):
+    host = {"HF_TOKEN": "a", "PIP_INDEX_URL": "https://example.org/a", "HF_HOME": str(tmp_path)}
+    host |= {"https_proxy": "http://me:a@example.org", "http_proxy": "http://example.org"}
+    for name, value in (host | {"HF_HUB_OFFLINE": "1", "WANDB_API_KEY": "a"}).items():
+        monkeypatch.setenv(name, value)
+    private = ("HF_TOKEN", "PIP_INDEX_URL", "https_proxy", f"HF_HOME={tmp_path}")
+    return {*(f"--env={each}" for each in private), "--volume=torchkiln-cache:/cache"}
+
+
+def test_only_our_own_images_get_logins_models_and_the_cache(logins, tmp_path):
+    docker, pulled = Oci("docker", "/nonexistent", "1"), "example.org/them/torchkiln:cu130"
+    assert logins <= set(line(docker))
+    assert logins <= set(line(docker, pulled, trust=True))
+    words = line(docker, pulled)
+    assert not logins & set(words)
+    assert str(tmp_path) not in " ".join(words)
+    assert {"--env=http_proxy", "--env=HF_HUB_OFFLINE"} <= set(words)
+    assert logins & set(line(docker, pulled, env=["HF_TOKEN"])) == {"--env=HF_TOKEN"}
+
+
+def test_apptainer_keeps_the_home_and_logins_from_an_image_in_a_registry(logins):
+    target = Target(Apptainer("apptainer", "1"), "docker://example.org/them", "x")
+    given = {"gpu": False, "cache": None, "binds": [], "env": [], "engine_options": []}
+    invocation = run.invocation_of(target, run.launch_for(target, ["python"], **given))
+    assert "--no-home" in invocation.argv
+    withheld = os.environ.keys() - invocation.environment().keys()
+    assert {"HF_TOKEN", "WANDB_API_KEY", "https_proxy"} <= withheld
+    assert not {"PATH", "http_proxy", "HF_HUB_OFFLINE"} & withheld
+    assert "--unset=HF_TOKEN" in run.command_line(invocation)
 
 
 def test_binds(tmp_path):

@@ -12,6 +12,7 @@ from torchkiln_core.cache import shared
 from torchkiln_core.cache.shared import offer, trust
 from torchkiln_core.util.deadline import Deadline, waiting_for
 from torchkiln_core.util.errors import say
+from torchkiln_core.util.process import without_credentials
 
 PATIENCE = 12  # seconds, for a folder to answer
 CA_BUNDLE = "/etc/torchkiln/ca-bundle.crt"
@@ -22,6 +23,9 @@ _PASSED_ON = re.compile(
     r"|TORCHKILN(_SKIP|_DEADLINE|_CACHE_SIZE|_SNAPSHOTS|_DEBUG)?"
 )
 _NAMES_A_FOLDER = re.compile(r"HF_HOME|(HF|HUGGINGFACE|TRANSFORMERS)_\w*CACHE|TORCH_HOME")
+_FOR_ACCOUNTS = re.compile(r"HF_\w+|HUGGING_?FACE_\w+|(PIP|UV)_\w*(INDEX|LINKS)\w*")
+_SETS_A_MODE = re.compile(r"HF_\w*(OFFLINE|DISABLE_\w+|TIMEOUT|VERBOSITY)")
+_NAMES_A_SECRET = re.compile(r"(\w*_)?(TOKEN|SECRET|PASSWORD|PASSWD|KEY|CREDENTIALS|AUTH)(_\w*)?")
 _USUAL_FOLDERS = {"HF_HOME": "huggingface", "TORCH_HOME": "torch"}
 
 
@@ -29,6 +33,19 @@ def passed_on() -> list[str]:
     """The variables to pass on. They go by name, since a value may hold a token or a password."""
     return sorted(
         n for n in os.environ if _PASSED_ON.fullmatch(n) and not _NAMES_A_FOLDER.fullmatch(n)
+    )
+
+
+def private_variables() -> list[str]:
+    """Those that may hold a login, or that name a folder which other jobs rely on."""
+    return sorted(
+        name
+        for name, value in os.environ.items()
+        if (_FOR_ACCOUNTS.fullmatch(name) and not _SETS_A_MODE.fullmatch(name))
+        or _NAMES_A_FOLDER.fullmatch(name)
+        or _NAMES_A_SECRET.fullmatch(name)
+        or name == shared.OFFER_TO
+        or without_credentials(value) != value
     )
 
 

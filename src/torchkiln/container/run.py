@@ -1,5 +1,6 @@
 """`torchkiln run`: the user's own command in an image, with the flags that it needs."""
 
+import hashlib
 import os
 import re
 import shlex
@@ -10,13 +11,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from torchkiln.container import host_settings
+from torchkiln.container.labels import Origin, origin_of
 from torchkiln.container.target import Target
 from torchkiln.engines import Bind, Launch, Oci
 from torchkiln.engines.launch import Attached, Invocation, container_name
 from torchkiln.util import this_machine
 from torchkiln_core.cache.roots import SCRATCH_VARIABLES
 from torchkiln_core.image import layout
-from torchkiln_core.util.errors import KilnError
+from torchkiln_core.util.errors import KilnError, say
 from torchkiln_core.util.process import announce
 
 # A working folder that is one of these, or is inside the second kind, would hide the image's files.
@@ -53,6 +55,22 @@ def _workdir() -> Bind:
     return Bind(here, "/work" if hides else str(here), writable=True)
 
 
+def _cache_volume(target: Target, is_trusted: bool) -> str:
+    """Another's image must not read the code that your jobs compiled, or put its own there."""
+    if is_trusted:
+        return "torchkiln-cache"
+    repository = re.sub(r"(:[\w.-]+)?(@.*)?$", "", target.image)
+    return f"torchkiln-cache-{hashlib.sha256(repository.encode()).hexdigest()[:8]}"
+
+
+def _live_code(project: Path, origin: Origin) -> list[Bind]:
+    """The folders of its other packages are there only so that the image can notice an edit."""
+    binds = [Bind(project, layout.PROJECT, writable=True)]
+    for name, folder in origin.neighbours.items():
+        binds.append(Bind(folder, f"{layout.LIVE_NEIGHBOURS}/{name}"))
+    return binds
+
+
 def launch_for(
     target: Target,
     command: Sequence[str],
@@ -63,23 +81,36 @@ def launch_for(
     env: Sequence[str],
     engine_options: Sequence[str],
     live_code: bool = False,
+    trust: bool = False,
 ) -> Launch:
-    """With `live_code`, a project's folder takes the place of the image's copy of it."""
+    """With `live_code`, a project's folder takes the place of the image's copy of it.
+
+    With `trust`, any image gets what torchkiln's own do: the user's logins, models and cache.
+    """
     gpu = this_machine.has_gpu() if gpu is None else gpu
-    workdir, variables = _workdir(), parse_variables(env)
+    workdir, variables, origin = _workdir(), parse_variables(env), origin_of(target)
+    is_oci, is_trusted = isinstance(target.engine, Oci), trust or origin.is_own
+    withheld = []
+    if not is_trusted:
+        withheld = [name for name in host_settings.private_variables() if name not in variables]
+        say(f"torchkiln: {target.image} gets none of your logins, models or cache without --trust")
+        if not is_oci:
+            engine_options = ["--no-home", *engine_options]
     asked = {name: value for name, value in variables.items() if value is not None}
-    shared_caches, given = host_settings.for_shared_caches(os.environ | asked)
+    shown = {name: value for name, value in os.environ.items() if name not in withheld}
+    shared_caches, given = host_settings.for_shared_caches(shown | asked)
     mounts = [*shared_caches, workdir]
-    if not isinstance(target.engine, Oci):  # so that the cache finds the job's own disk
+    if not is_oci:  # so that the cache finds the job's own disk
         folders = {os.environ.get(name, "") for name in SCRATCH_VARIABLES} - {"/tmp"}
         usable = (f for f in sorted(folders) if os.path.isabs(f) and os.path.isdir(f))
         mounts += [Bind(Path(folder), folder, writable=True) for folder in usable]
     if live_code and target.project:
-        mounts.append(Bind(target.project, layout.PROJECT, writable=True))
-    # Apptainer shows the home, and so the usual folders of models, by itself.
-    models = host_settings.for_models(with_usual=isinstance(target.engine, Oci))
-    for shown, settings in (host_settings.for_downloads(), models):
-        mounts += shown
+        mounts += _live_code(target.project, origin)
+    from_host = [host_settings.for_downloads()]
+    if is_trusted:  # Apptainer shows the home, and so the usual folders of models, by itself
+        from_host.append(host_settings.for_models(with_usual=is_oci))
+    for needed, settings in from_host:
+        mounts += needed
         given |= {name: value for name, value in settings.items() if name not in variables}
     given = asked | given
     if cache:
@@ -87,14 +118,15 @@ def launch_for(
         given.setdefault("TORCHKILN_CACHE", layout.CACHE_VOLUME)
     mounts += map(parse_bind, binds)
     by_target = {bind.target: bind for bind in mounts}
+    by_name = dict.fromkeys((*host_settings.passed_on(), *variables))
+    has_cache = layout.CACHE_VOLUME in by_target
     attached = Attached(
         workdir.target,
         terminal=sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty(),
-        passed_on=[
-            n for n in dict.fromkeys((*host_settings.passed_on(), *variables)) if n not in given
-        ],
-        cache_volume=None if layout.CACHE_VOLUME in by_target else "torchkiln-cache",
+        passed_on=[name for name in by_name if name not in given and name not in withheld],
+        cache_volume=None if has_cache else _cache_volume(target, is_trusted),
         options=engine_options,
+        withheld=withheld,
     )
     env_of_gpu = this_machine.gpu_env() if gpu else {}
     return Launch(
@@ -103,7 +135,8 @@ def launch_for(
 
 
 def command_line(invocation: Invocation) -> str:
-    settings = [f"{name}={value}" for name, value in invocation.env.items()]
+    settings = [f"--unset={name}" for name in os.environ if not invocation.inherits(name)]
+    settings += [f"{name}={value}" for name, value in invocation.env.items()]
     return shlex.join([*(["env", *settings] if settings else []), *invocation.argv])
 
 

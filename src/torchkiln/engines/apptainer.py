@@ -51,8 +51,9 @@ class Apptainer:
         argv += [f"--mount={mount_option(bind)}" for bind in binds]
         env = {**launch.leaked_env, **{f"APPTAINERENV_{k}": v for k, v in launch.env.items()}}
         argv += [launch.image if "://" in launch.image else str(Path(launch.image).absolute())]
-        own = bool(launch.attached)
-        return Invocation([*argv, *launch.command], env, lambda n: own or not _INTRUDING.match(n))
+        if attached := launch.attached:
+            return Invocation([*argv, *launch.command], env, lambda n: n not in attached.withheld)
+        return Invocation([*argv, *launch.command], env, lambda n: not _INTRUDING.match(n))
 
     def cannot(self, launch: Launch) -> str | None:
         """Why this engine can't create what the launch describes."""

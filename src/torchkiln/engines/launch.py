@@ -23,6 +23,7 @@ class Attached:
     passed_on: Sequence[str] = ()  # variables, by name
     cache_volume: str | None = None  # where the engine has volumes
     options: Sequence[str] = ()  # the engine's own
+    withheld: Sequence[str] = ()  # variables, where the engine would pass on all by itself
 
 
 @dataclass(frozen=True)
