@@ -177,7 +177,7 @@ def compare(name: str, device: str) -> dict[str, Outcome]:
         try:
             samples = {each: _sample(op, device, getattr(torch, each)) for each in group}
             outcomes.update(_together(op, samples))
-        # If the types were compiled together, the caller then tries each one alone.
+        # If the types were compiled together, the later rounds try each one alone.
         except Exception as error:
             outcomes.update(dict.fromkeys(group, Outcome(NOT_RUN, first_line(error))))
         else:
