@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+import yaml
 from support import ROOT
 from support import torchkiln_in_process as torchkiln
 
@@ -30,6 +31,17 @@ def test_a_matrix_needs_only_torch_and_is_read_offline_once_locked(tmp_path):
     listed = torchkiln("--matrix", matrix, "list", "--json", env={"UV_OFFLINE": "1"})
     assert listed.stderr == ""
     assert '"triton": "3.6.0"' in json.dumps(json.loads(listed.stdout))
+
+
+def test_the_platform_reaches_every_lock_of_a_project(tmp_path):
+    lines = ["torch==2.11.0", "six; platform_machine == 'aarch64'"]
+    lines.append("idna; platform_machine == 'x86_64'")
+    (tmp_path / "requirements.txt").write_text("\n".join(lines))
+    done = torchkiln("lock", tmp_path, "--platform=linux/arm64")
+    assert done.returncode == 0, done.stderr
+    locked = yaml.safe_load((tmp_path / "torchkiln.arm64.lock").read_text())
+    assert {"six", "idna"} & {each["name"] for each in locked["packages"]} == {"six"}
+    assert "linux-aarch64/python" in locked["recipe"]["conda"]
 
 
 def test_the_advice_for_a_wrong_triton_can_be_followed(tmp_path):

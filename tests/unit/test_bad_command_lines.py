@@ -135,7 +135,7 @@ def test_on_the_host(words):
     slow = ("torchkiln.build.lock.lock", "torchkiln_core.diagnose.doctor.command.examine")
     with (
         sandboxed(*slow, "shutil.copytree", "torchkiln.container.run.become"),
-        mock.patch.object(shared, "load_matrix", lambda _: MATRIX),
+        mock.patch.object(shared, "load_matrix", lambda _, platform: MATRIX),
         mock.patch.object(target, "find_oci", lambda _: DOCKER),
         mock.patch.object(Oci, "require"),
         mock.patch.object(sys, "argv", ["torchkiln", *words]),

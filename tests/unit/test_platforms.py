@@ -9,6 +9,7 @@ from support import torchkiln_in_process as torchkiln
 
 from torchkiln.build.lockfile import SYSTEM, locks_of, pins_of, recipe_digest
 from torchkiln.certificate import stored
+from torchkiln.cli import app
 from torchkiln.container.target import apptainer_target
 from torchkiln.engines import apptainer
 from torchkiln.matrix import load_matrix
@@ -54,6 +55,23 @@ def test_other_gpus_go_with_either_cpu():
     assert pick("--gpu=H100", "--platform=aarch64")["platform"] == "linux/arm64"
     assert "only with an arm64 CPU" in pick("--gpu=GH200", "--platform=linux/amd64")
     assert "linux/amd64 or linux/arm64" in pick("--gpu=H100", "--platform=linux/ppc64le")
+
+
+@pytest.mark.parametrize(
+    ("flags", "variable", "expected"),
+    [
+        (["--platform=arm64"], "", "linux/arm64"),
+        ([], "linux/arm64", "linux/arm64"),
+        (["--platform=amd64"], "linux/arm64", "linux/amd64"),
+    ],
+)
+def test_the_flag_wins_over_the_variable_and_leaves_it_alone(
+    monkeypatch, capsys, flags, variable, expected
+):
+    monkeypatch.setenv(platforms.VARIABLE, variable)
+    app(["list", "--json", *flags], standalone_mode=False)
+    assert {each["platform"] for each in json.loads(capsys.readouterr().out)} == {expected}
+    assert os.environ[platforms.VARIABLE] == variable
 
 
 def test_a_variant_without_a_build_for_arm64_says_so():

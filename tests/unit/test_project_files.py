@@ -12,6 +12,7 @@ from torchkiln.matrix.project.files import Options, Project
 from torchkiln.matrix.project.packages import Unusable, read_packages
 from torchkiln.matrix.project.requirements import read_requirements
 from torchkiln.matrix.project.servers import Servers
+from torchkiln.util.platforms import AMD64
 from torchkiln_core.util.errors import KilnError
 
 NAMES = st.from_regex(r"[a-z][a-z0-9]{0,8}(==1\.[0-9])?", fullmatch=True)
@@ -76,10 +77,10 @@ def test_only_files_and_packages_for_this_python_on_linux_count(tmp_path):
 
     linux, windows = "cp312-cp312-manylinux_2_28_x86_64", "cp312-cp312-win_amd64"
     listed = [package("a", linux, windows), package("b", windows, marker="os_name == 'nt'")]
-    (found,) = read_packages({"packages": listed}, "3.12", folder=tmp_path, root=tmp_path)
+    (found,) = read_packages({"packages": listed}, "3.12", AMD64, folder=tmp_path, root=tmp_path)
     assert (found.name, found.hashes) == ("a", (f"sha256:{linux}",))
     with pytest.raises(Unusable, match=r"no file for Python 3\.11"):
-        list(read_packages({"packages": listed}, "3.11", folder=tmp_path, root=tmp_path))
+        list(read_packages({"packages": listed}, "3.11", AMD64, folder=tmp_path, root=tmp_path))
 
 
 @given(st.integers(30, 60), st.integers(20, 40), st.sampled_from(["12.8", "13.0", "13.2", "13.9"]))

@@ -49,8 +49,10 @@ def _bootstrap(engine: Oci, suite: str, tag: str) -> None:
         process.run([engine.program, "import", tar, tag], "importing the base")
 
 
-def ensure_base(engine: Oci, suite: str, named: str | None) -> str:
-    """The base's reference, once the engine has it."""
+def ensure_base(
+    engine: Oci, suite: str, named: str | None, platform: platforms.Platform | None = None
+) -> str:
+    """The base's reference, once the engine has it. `platform` is that of a named base."""
     if named is None and shutil.which("mmdebstrap"):
         tag = f"torchkiln-base:{suite}"
         if not engine.inspect(tag):
@@ -60,7 +62,7 @@ def ensure_base(engine: Oci, suite: str, named: str | None) -> str:
     if not engine.inspect(reference):
         say(f"pulling {reference}")
         doing = f"pulling {reference} (with mmdebstrap installed, no registry is needed)"
-        platform = platforms.target() if named else platforms.host()
-        pull = [engine.program, "pull", f"--platform={platform}", "--", reference]
+        wanted = platform if named and platform else platforms.host()
+        pull = [engine.program, "pull", f"--platform={wanted}", "--", reference]
         process.run(pull, doing)
     return reference

@@ -77,11 +77,11 @@ def build_stage(
     engine: Oci,
     context: Path,
     stage: str,
+    platform: platforms.Platform,
     arguments: dict[str, str],
     flags: Sequence[str],
     secrets: Mapping[str, Path],
 ) -> None:
-    platform = platforms.target()
     command = [*engine.build_command(), f"--target={stage}"]
     if platform != platforms.host():
         command.append(f"--platform={platform}")
@@ -100,7 +100,7 @@ def build_stage(
 
 
 def _base_arguments(engine: Oci, variant: Variant, named: str | None) -> dict[str, str]:
-    base = ensure_base(engine, variant.stack.debian, named)
+    base = ensure_base(engine, variant.stack.debian, named, variant.platform)
     # Podman 4.3 builds the stage that an argument names only if that argument is passed to it.
     arguments = {"BASE_IMAGE": base, "SYSTEM": "bootstrapped", "BOTTOM": "scratch"}
     if named:
@@ -176,6 +176,6 @@ def build_image(
         flags = [f"--tag={each}" for each in tags]
         if no_cache:
             flags.append("--no-cache")
-        build_stage(engine, context, "image", arguments, flags, secrets)
+        build_stage(engine, context, "image", variant.platform, arguments, flags, secrets)
     say(f"built {', '.join(tags)} in {time.monotonic() - started:.0f} s")
     return tags[0]

@@ -31,7 +31,7 @@ def for_a_project(matrix: Matrix) -> dict[str, str]:
         )
 
     try:
-        machine = describe_machine(None, [])
+        machine = describe_machine(None, [], matrix.platform)
     except KilnError:  # there is no GPU here
         names, subject = sorted(matrix.variants, key=merit, reverse=True), "the project"
     else:

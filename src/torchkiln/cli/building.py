@@ -64,7 +64,7 @@ def build(
     from torchkiln.build.image import build_image
     from torchkiln.cli import projects
 
-    matrix = matrix_of(context)
+    matrix = matrix_of(context, platform)
     folder, variant = projects.subject(name, torch, matrix)
     if variant and not (folder or requirements or apt or extra or group):
         options = {"no_cache": no_cache, "locked": locked}
@@ -101,7 +101,7 @@ def sif(
     squashfs = squashfs or bool(out and out.suffix in (".sqsh", ".squashfs"))
     if sandbox and squashfs:
         raise KilnError("a sandbox is a folder, and a squashfs a file", "Ask for one of them.")
-    matrix = matrix_of(context)
+    matrix = matrix_of(context, platform)
     image, suffix = image_and_label(name, matrix)[0], ".sqsh" if squashfs else ".sif"
     out = out or sif_path(name, matrix).with_suffix("" if sandbox else suffix)
     builder = find_oci(engine)
@@ -109,7 +109,7 @@ def sif(
     if build_first:
         require_replaceable(out, sandbox=sandbox)
         with contextlib.redirect_stdout(sys.stderr):
-            build(context, name, engine=engine)
+            build(context, name, engine=engine, platform=platform)
     if project_folder(name, matrix):
         require_built(builder, name, matrix)
     if apptainer:

@@ -122,14 +122,14 @@ def certify(
     if slurm and not (partition or nodelist):
         raise KilnError("--slurm needs to know the nodes", "Give --partition or --nodelist.")
     if build_first and not slurm and engine != "apptainer":
-        building.build(context, target, engine=engine)
+        building.build(context, target, engine=engine, platform=platform)
     elif build_first:
-        building.sif(context, target, build_first=True)
+        building.sif(context, target, build_first=True, platform=platform)
 
     if slurm:
         from torchkiln.certify.slurm import jobs, run
 
-        matrix = matrix_of(context)
+        matrix = matrix_of(context, platform)
         is_ours = target in matrix.variants or project_folder(target, matrix)
         image = sif_path(target, matrix) if is_ours else Path(target)
         require_apptainer_image(image)
@@ -142,7 +142,7 @@ def certify(
             run.dry_run(plan, scope)
         passed = dry_run or run.certify_fleet(plan, scope)
     else:
-        found = resolve(target, engine, matrix_of(context))
+        found = resolve(target, engine, matrix_of(context, platform))
         passed = certify(found, options, out or paths.DIST / found.label, controls=controls)
     if not passed:
         raise typer.Exit(CHECK_FAILED)

@@ -48,6 +48,7 @@ def _locking(request: Request) -> Locking:
     return Locking(
         project,
         path,
+        request.matrix.platform,
         list(request.matrix.variants.values()),
         lambda: ranking.for_a_project(request.matrix),
         lambda *where: uv_in_image.runner_in(

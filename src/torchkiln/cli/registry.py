@@ -67,7 +67,7 @@ def publish(
 
     if key is not None and not sign:
         raise KilnError("--key is for signing", "Add --sign.")
-    matrix, where = matrix_of(context), parse_repository(repository)
+    matrix, where = matrix_of(context, platform), parse_repository(repository)
     image, label = image_and_label(name, matrix)
     oci = find_oci(engine)
     require_built(oci, name, matrix)
@@ -77,7 +77,9 @@ def publish(
     ]
     candidates = [certificate] if certificate else [p for f in usual for p in files_in(f)]
     others = nearby(*usual, *map(folder_of, candidates))
-    request = choose_certificate.PublishRequest(name, candidates, sif, allow_no_gpu, others)
+    request = choose_certificate.PublishRequest(
+        name, matrix.platform, candidates, sif, allow_no_gpu, others
+    )
     choose_certificate.choose(request, None)  # before any download
     with connect(where, oci.name, plain_http=plain_http) as registry:
         key = (os.environ.get("COSIGN_KEY") or None) if key is None else key
@@ -138,7 +140,7 @@ def verify(
     if is_published and as_json:
         raise KilnError("--json shows only the check of the files", "Leave it out.")
     repository = repository_of(origin or target) if is_published else None
-    found = resolve(target, engine, matrix_of(context))
+    found = resolve(target, engine, matrix_of(context, platform))
     if repository is None:
         with core_in_image.look_inside(found) as core:
             verdict = core_in_image.verify(found, core)
@@ -161,7 +163,7 @@ def sbom(
     """List an image's Debian, conda and Python packages, as CycloneDX."""
     from torchkiln.publish.sbom import of_image
 
-    found = resolve(target, engine, matrix_of(context))
+    found = resolve(target, engine, matrix_of(context, platform))
     if out:
         require_writable(out.parent)
     with core_in_image.look_inside(found) as core:

@@ -77,7 +77,7 @@ def run(
     """Run a command in an image: on the GPUs, as you, in this folder, with a cache."""
     from torchkiln.container import run
 
-    found = resolve(target, engine, matrix_of(context), may_pull=True)
+    found = resolve(target, engine, matrix_of(context, platform), may_pull=True)
     launch = run.launch_for(
         found,
         command or [],

@@ -1,6 +1,5 @@
 """Arguments and options that several commands take."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -42,25 +41,16 @@ ExtraOption = Annotated[
 GroupOption = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Add this dependency group of the project.")
 ]
-
-
-def _set_platform(text: str | None) -> str | None:
-    if text is not None:
-        os.environ[platforms.VARIABLE] = str(platforms.parse(text))
-    return text
-
-
-# Commands need not look at its value: see `platforms.target`.
 PlatformOption = Annotated[
     str | None,
     typer.Option(
         metavar="linux/amd64|linux/arm64",
         help="The image's platform. Default: TORCHKILN_PLATFORM, or this host's.",
-        callback=_set_platform,
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def matrix_of(context: typer.Context) -> Matrix:
-    return load_matrix(context.obj)
+def matrix_of(context: typer.Context, platform: str | None = None) -> Matrix:
+    """The matrix carries the command's platform to all that is built, locked or run from it."""
+    return load_matrix(context.obj, platform=platforms.asked_for(platform))

@@ -18,6 +18,7 @@ from torchkiln.cli.shared import (
     matrix_of,
 )
 from torchkiln.matrix import load_matrix
+from torchkiln.util import platforms
 from torchkiln_core.util.errors import CHECK_FAILED
 
 
@@ -26,7 +27,9 @@ def list_variants(
 ) -> None:
     """Show the variants."""
     variants = [
-        each for each in matrix_of(context).variants.values() if not each.why_not_on_platform
+        each
+        for each in matrix_of(context, platform).variants.values()
+        if not each.why_not_on_platform
     ]
     if as_json:
         print(json.dumps([variant.describe() for variant in variants], indent=1))
@@ -60,7 +63,7 @@ def pick(
     from torchkiln.matrix.machine import describe_machine
     from torchkiln.matrix.pick import rank_variants, render
 
-    machine = describe_machine(driver, gpu or [])
+    machine = describe_machine(driver, gpu or [], platforms.asked_for(platform))
     matrix = load_matrix(context.obj, platform=machine.platform)
     verdicts = rank_variants(matrix.variants.values(), machine, records_of(matrix))
     best = verdicts[0].variant if verdicts[0].works else None
@@ -89,7 +92,11 @@ def lock(
     from torchkiln.build.lock import lock
     from torchkiln.cli import projects
 
-    matrix = load_matrix(context.obj, afresh=lambda name: upgrade and name in (names or [name]))
+    matrix = load_matrix(
+        context.obj,
+        afresh=lambda name: upgrade and name in (names or [name]),
+        platform=platforms.asked_for(platform),
+    )
     everything = [name for name, each in matrix.variants.items() if not each.why_not_on_platform]
     named: Sequence[str | None] = names or ([None] if torch else everything)
     plain = []
@@ -113,7 +120,7 @@ def outdated(
     """List the releases of torch, and the updates of locked packages, that the matrix lacks."""
     from torchkiln.build import updates
 
-    matrix = matrix_of(context)
+    matrix = matrix_of(context, platform)
     everything = [each for each in matrix.variants.values() if not each.why_not_on_platform]
     found = updates.find(matrix, [matrix.variant(n) for n in names] if names else everything)
     print(json.dumps(asdict(found), indent=1) if as_json else updates.render(found))

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from torchkiln.engines import Apptainer, Oci, find_apptainer, find_oci
 from torchkiln.matrix import Matrix
-from torchkiln.util import paths, platforms
+from torchkiln.util import paths
+from torchkiln.util.platforms import Platform
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.files import real
 
@@ -33,12 +34,13 @@ def project_folder(name: str, matrix: Matrix) -> Path | None:
     return real(Path(name)) if is_folder and not os.path.isdir(f"{name}/.singularity.d") else None
 
 
-def project_image(root: Path) -> tuple[str, str]:
+def project_image(root: Path, platform: Platform | None = None) -> tuple[str, str]:
     """Its tag, and its label. Two checkouts of one project have different tags."""
     label = re.sub(r"[^a-z0-9_.-]+", "-", root.name.lower()).strip("-._")[:60] or "project"
     if re.fullmatch(r"cu\d+", label):  # it would pass for a variant
         label += "-project"
-    label += platforms.target().suffix
+    if platform:
+        label += platform.suffix
     return f"torchkiln:{label}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:6]}", label
 
 
@@ -55,7 +57,7 @@ def require_built(oci: Oci, name: str, matrix: Matrix) -> None:
 def image_and_label(name: str, matrix: Matrix) -> tuple[str, str]:
     """A variant's or a project's tag, or the reference as given."""
     if root := project_folder(name, matrix):
-        return project_image(root)
+        return project_image(root, matrix.platform)
     if name in matrix.variants or re.fullmatch(r"cu\d+", name):
         return matrix.variant(name).tag, matrix.variant(name).label
     return name, _label(re.sub(r"^(.*/)?torchkiln:", "", name))[:80]
@@ -97,11 +99,11 @@ def apptainer_target(path: Path) -> Target:
     return Target(apptainer, str(path), file_label(path))
 
 
-def _for_platform(oci: Oci, image: str) -> Oci:
+def _for_platform(oci: Oci, image: str, matrix: Matrix) -> Oci:
     """An engine that names the platform wherever that is not the host's."""
-    asked = platforms.target()
+    asked = matrix.platform
     found = oci.platform_of(image) if oci.inspect(image) else asked
-    if os.environ.get(platforms.VARIABLE) and found != asked:
+    if matrix.asked_platform and found != asked:
         fix = f"Run `{oci.name} pull --platform {asked} {shlex.quote(image)}`."
         raise KilnError(f"{image} is for {found}, not {asked}", fix)
     return replace(oci, run_flags=(f"--platform={found}",)) if found.suffix else oci
@@ -144,7 +146,7 @@ def resolve(name: str, engine: str | None, matrix: Matrix, *, may_pull: bool = F
             cause = f"{name} is not a sandbox, and as a project it needs an engine: {error.cause}"
             raise KilnError(cause, error.fix) from None
         raise
-    return Target(_for_platform(oci, image), image, label, project)
+    return Target(_for_platform(oci, image, matrix), image, label, project)
 
 
 def any_built(engine: str | None, matrix: Matrix) -> str:

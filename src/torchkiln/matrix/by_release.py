@@ -7,6 +7,7 @@ from pathlib import Path
 from torchkiln.matrix import derive, rules, stack_lock
 from torchkiln.matrix.model import Entry, Matrix, Stack, Variant
 from torchkiln.util import paths
+from torchkiln.util.platforms import Platform
 from torchkiln_core.util.errors import KilnError, say
 
 _NAME = re.compile(r"(\d+\.\d+\.\d+)-cu\d+")
@@ -20,12 +21,12 @@ def name_of(stack: Stack) -> str:
     return f"{stack.torch}-cu{stack.cuda.replace('.', '')}"
 
 
-def locked_earlier() -> Iterator[Variant]:
+def locked_earlier(platform: Platform) -> Iterator[Variant]:
     for recipe in sorted(recipes().glob("*")):
         if named := _NAME.fullmatch(recipe.name):
             entry = Entry(torch=named[1])
             if stack := stack_lock.read(recipe, entry):
-                yield Variant(recipe.name, stack, recipe, entry)
+                yield Variant(recipe.name, stack, recipe, entry, platform=platform)
 
 
 def variant_for(version: str, matrix: Matrix) -> Variant:
@@ -34,7 +35,7 @@ def variant_for(version: str, matrix: Matrix) -> Variant:
         raise KilnError(f"--torch can't be {version!r}", "Use one such as 2.9, 2.9.1 or latest.")
     versions, python = derive.find_torch(None if version == "latest" else version)
     entry = Entry(torch=derive.three_numbers(versions["torch"]))
-    for known in (*matrix.variants.values(), *locked_earlier()):
+    for known in (*matrix.variants.values(), *locked_earlier(matrix.platform)):
         if (known.stack.torch, known.stack.torch_from) == (entry.torch, "pypi"):
             say(f"torch {entry.torch} is the variant {known.name}")
             return known
@@ -44,4 +45,6 @@ def variant_for(version: str, matrix: Matrix) -> Variant:
     usual = ", ".join(derive.PYTHONS[:4])
     first = f"torch {stack.torch}, on Python {python}: of {usual}, the first that it compiles on"
     say("\n  ".join([first, *derive.reasons(stack)]))
-    return Variant(name_of(stack), stack, recipes() / name_of(stack), entry)
+    return Variant(
+        name_of(stack), stack, recipes() / name_of(stack), entry, platform=matrix.platform
+    )

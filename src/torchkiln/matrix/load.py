@@ -3,7 +3,6 @@
 import contextlib
 import difflib
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -57,14 +56,16 @@ def _without_templates(document: Document) -> object:
     }
 
 
-def _variant(name: str, entry: Entry, recipe: Path, *, afresh: bool) -> Variant:
+def _variant(
+    name: str, entry: Entry, recipe: Path, platform: platforms.Platform, *, afresh: bool
+) -> Variant:
     with contextlib.suppress(ValidationError):
-        return Variant(name, Stack.model_validate(entry.model_dump()), recipe)
+        return Variant(name, Stack.model_validate(entry.model_dump()), recipe, platform=platform)
     if afresh or not (stack := stack_lock.read(recipe, entry)):
         from torchkiln.matrix.derive import complete  # only now is uv needed
 
         stack = complete(name, entry)
-    return Variant(name, stack, recipe, entry)
+    return Variant(name, stack, recipe, entry, platform=platform)
 
 
 def load_matrix(
@@ -80,13 +81,13 @@ def load_matrix(
     except ValidationError as invalid:
         raise _explain(document, invalid) from None
     recipes, variants = path.absolute().parent / "recipes", {}
-    platform = platform or platforms.target()
+    built_for = platform or platforms.host()
     for name, entry in file.variants.items():
         try:
-            variant = _variant(name, entry, recipes / name, afresh=afresh(name))
+            variant = _variant(name, entry, recipes / name, built_for, afresh=afresh(name))
         except KilnError as error:
             raise document.error(("variants", name), f"{name}: {error.cause}", error.fix) from None
         for where, cause, fix in rules.objections(variant.stack):
             raise document.error(("variants", name, *where), f"{name}: {cause}", fix)
-        variants[name] = replace(variant, platform=platform)
+        variants[name] = variant
     return Matrix(path, variants, platform)

@@ -106,18 +106,20 @@ def _these_gpus() -> list[int]:
     raise KilnError("this machine shows no GPU", "Name one, such as `--gpu A100` or `--gpu sm_80`.")
 
 
-def platform_for(gpu_names: Sequence[str]) -> platforms.Platform:
+def platform_for(gpu_names: Sequence[str], asked: platforms.Platform | None) -> platforms.Platform:
     """arm64 if one of these GPUs comes only with that, and otherwise the one that was asked for."""
     parts = [part for name in gpu_names for part in re.split(r"[,;/+&|]", name)]
     if not (with_arm := [part.strip() for part in parts if _WITH_ARM.search(_plain(part))]):
-        return platforms.target()
-    if os.environ.get(platforms.VARIABLE) and platforms.target() != platforms.ARM64:
+        return asked or platforms.host()
+    if asked not in (None, platforms.ARM64):
         raise KilnError(f"a {with_arm[0]} comes only with an arm64 CPU", "Leave --platform out.")
     return platforms.ARM64
 
 
-def describe_machine(driver_text: str | None, gpu_names: Sequence[str]) -> Machine:
+def describe_machine(
+    driver_text: str | None, gpu_names: Sequence[str], asked: platforms.Platform | None = None
+) -> Machine:
     """What is not given is read from this machine."""
     gpus = [gpu for name in gpu_names for gpu in parse_gpus(name)]
     cuda = _this_driver() if driver_text is None else parse_driver(driver_text)
-    return Machine(cuda, tuple(sorted(set(gpus or _these_gpus()))), platform_for(gpu_names))
+    return Machine(cuda, tuple(sorted(set(gpus or _these_gpus()))), platform_for(gpu_names, asked))

@@ -153,7 +153,7 @@ class Variant:
     recipe: Path  # its folder in recipes/
     entry: Entry | None = None  # where the stack was worked out from one
     held: tuple[str, ...] = ()  # a project's pins of torch and of the wheels that come with it
-    platform: Platform = field(default_factory=platforms.target)
+    platform: Platform = field(kw_only=True)
 
     @property
     def locks(self) -> Path:
@@ -223,7 +223,11 @@ class Variant:
 class Matrix:
     path: Path
     variants: dict[str, Variant]
-    platform: Platform = field(default_factory=platforms.target)
+    asked_platform: Platform | None = None  # if the user named one
+
+    @property
+    def platform(self) -> Platform:
+        return self.asked_platform or platforms.host()
 
     def variant(self, name: str) -> Variant:
         if name not in self.variants:

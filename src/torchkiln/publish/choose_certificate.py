@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchkiln.certificate import certified, stored
-from torchkiln.util import platforms
+from torchkiln.util.platforms import Platform
 from torchkiln_core.certify.certificate import Certificate
 from torchkiln_core.util.errors import CheckFailed
 
@@ -14,6 +14,7 @@ from torchkiln_core.util.errors import CheckFailed
 @dataclass(frozen=True)
 class PublishRequest:
     name: str  # of the image or project, as the user typed it
+    platform: Platform
     certificates: Sequence[Path]  # the best of those that fit is used
     sif: Path | None
     allow_no_gpu: bool
@@ -45,7 +46,7 @@ def choose(request: PublishRequest, digest: str | None) -> tuple[Path, bytes]:
         return path, raw[path]
     cause = "; ".join(f"{path} {reason}" for path, reason in reasons.items())
     certify = f"torchkiln certify {shlex.quote(request.name)} --require-gpu"
-    where = f" on a host for {platforms.target()}" if platforms.target().suffix else ""
+    where = f" on a host for {request.platform}" if request.platform.suffix else ""
     raise CheckFailed(
         f"{request.name} is not published: {cause or 'it has no certificate'}",
         f"Run `{certify}`{where}, or name a certificate with --certificate.",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torchkiln_core.util.errors import KilnError
 
-VARIABLE = "TORCHKILN_PLATFORM"  # `--platform` sets it for the whole command
+VARIABLE = "TORCHKILN_PLATFORM"
 
 
 class Platform(NamedTuple):
@@ -47,6 +47,9 @@ def host() -> Platform:
     return parse(os.uname().machine)
 
 
-def target() -> Platform:
-    """The platform that this command works on: that of --platform, or else the host's."""
-    return parse(named) if (named := os.environ.get(VARIABLE)) else host()
+def asked_for(flag: str | None) -> Platform | None:
+    """The platform that the user names, by --platform or else by the variable."""
+    if flag is not None:
+        return parse(flag)
+    named = os.environ.get(VARIABLE)
+    return parse(named) if named else None

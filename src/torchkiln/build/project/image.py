@@ -128,7 +128,7 @@ def _fill_context(folder: Path, build: Build, sources: Sources, files: Mapping[s
 
 
 def _secrets(folder: Path, build: Build) -> dict[str, Path]:
-    private = private_addresses(build.project, build.lock)
+    private = private_addresses(build.project, build.lock, build.variant.platform)
     addresses = {name: {"index": each.index, "url": each.url} for name, each in private.items()}
     (folder / "project").write_text(json.dumps({"addresses": addresses, "env": _build_env(build)}))
     logins = network.netrc()
@@ -172,7 +172,7 @@ def _add_packages(
     say(f"adding the packages, with {engine.name}")
     with process.logged(variant.name):
         arguments = {"BASE_IMAGE": variant.tag, "GCC": variant.stack.gcc}
-        build_stage(engine, context, "packages", arguments, flags, secrets)
+        build_stage(engine, context, "packages", build.variant.platform, arguments, flags, secrets)
 
 
 def _add_code(engine: Oci, build: Build, sources: Sources, context: Path, base: str) -> None:
@@ -184,7 +184,7 @@ def _add_code(engine: Oci, build: Build, sources: Sources, context: Path, base: 
         path = quote(os.fsencode(os.path.relpath(tree.root, project.root)))
         flags.append(f"--label={NEIGHBOUR_LABEL}{name}={path}")
     with process.logged(build.variant.name):
-        build_stage(engine, context, "code", arguments, flags, {})
+        build_stage(engine, context, "code", build.variant.platform, arguments, flags, {})
 
 
 def _package_files(build: Build) -> dict[str, Path]:

@@ -18,7 +18,8 @@ from torchkiln.matrix.project.files import Project
 from torchkiln.matrix.project.packages import Package
 from torchkiln.matrix.project.resolve import Resolver, Runner
 from torchkiln.matrix.project.servers import Servers, expanded
-from torchkiln.util import platforms, uv
+from torchkiln.util import uv
+from torchkiln.util.platforms import Platform
 from torchkiln.util.process import ProgramFailed
 from torchkiln_core.util.errors import KilnError, say
 from torchkiln_core.util.stubs import stub_requirement
@@ -28,6 +29,7 @@ from torchkiln_core.util.stubs import stub_requirement
 class Locking:
     project: Project
     path: Path  # of the lock
+    platform: Platform
     variants: Sequence[Variant]  # the matrix's
     ranked: Callable[[], Mapping[str, str]]  # their names, the best first, each with why
     runner_in: Callable[[Variant, Path], Runner]  # runs uv in that image, showing that folder too
@@ -43,7 +45,9 @@ def _candidates(job: Locking, previous: Variant | None) -> Iterator[Known]:
     if previous:
         yield _known(previous, f"{job.path.name} had it")
     by_name = {each.name: each for each in job.variants if each.stack.torch_from == "pypi"}
-    others = [(each, "it was built before, and fits") for each in by_release.locked_earlier()]
+    others = [
+        (each, "it was built before, and fits") for each in by_release.locked_earlier(job.platform)
+    ]
     ranked = [(by_name[name], why) for name, why in job.ranked().items() if name in by_name]
     for variant, why in (*ranked, *others):
         with contextlib.suppress(KilnError):  # one that is not locked
@@ -63,13 +67,15 @@ def _constraints(known: Known, scratch: Path) -> list[str]:
 
 
 def _with_locks(
-    choice: Choice, previous: Variant | None, servers: Servers, scratch: Path
+    choice: Choice, previous: Variant | None, servers: Servers, scratch: Path, platform: Platform
 ) -> Variant:
     """The stack as a variant. One that no matrix has is locked here, as any other is."""
     if choice.known:
         return choice.known
     stack = choice.stack.model_copy(update={"torch_from": servers.private(choice.stack.torch_from)})
-    variant = Variant(by_release.name_of(stack), stack, scratch / "recipe", held=choice.held)
+    variant = Variant(
+        by_release.name_of(stack), stack, scratch / "recipe", held=choice.held, platform=platform
+    )
     kept = {lock.name: lock for lock in locks_of(previous)} if previous else {}
     for lock in locks_of(variant):
         if lock.name in kept and kept[lock.name].path.exists():
@@ -79,19 +85,19 @@ def _with_locks(
     return variant
 
 
-def _hashed(package: Package, python: str, servers: Servers) -> Package:
+def _hashed(package: Package, variant: Variant, servers: Servers) -> Package:
     """Some indexes list no hashes, so that a project's own lock has none. uv then downloads it."""
     if package.hashes or package.git or package.path:
         return package
     private = package.with_addresses(servers.private)
     pins = uv.pin(
         [private.pin],
-        python,
+        variant.stack.python,
         f"hashing {package.name}",
         *("--generate-hashes", "--no-deps"),
         index=private.index,
         only_wheels=False,
-        platform=platforms.target(),
+        platform=variant.platform,
     )
     hashes = tuple(word[7:] for word in pins.split() if word.startswith("--hash="))
     return package.model_copy(update={"hashes": hashes})
@@ -103,17 +109,20 @@ def _solve(job: Locking, old: ProjectLock | None, scratch: Path) -> ProjectLock:
     if old and servers.candidates(old.stack.torch_from):  # otherwise that index is no longer named
         previous = variant_of(job, old)
     prefer = old.versions if old else ""
-    resolver = Resolver(project, prefer)
+    resolver = Resolver(project, job.platform, prefer)
     if job.named:
         known = _known(job.named, "")
         choice = choose.on_variant(resolver, known, _constraints(known, scratch))
     else:
         choice = choose.choose(resolver, list(_candidates(job, previous)))
-    variant, packages = _with_locks(choice, previous, servers, scratch), choice.packages
+    variant, packages = (
+        _with_locks(choice, previous, servers, scratch, job.platform),
+        choice.packages,
+    )
     known = _known(variant, "")
     if resolver.unbuildable is not None:
         say("a package needs torch to say what it depends on, so it is read in the image")
-        inside = Resolver(project, prefer, job.runner_in(variant, scratch))
+        inside = Resolver(project, job.platform, prefer, job.runner_in(variant, scratch))
         try:
             packages = inside.packages(
                 variant.stack.python, _constraints(known, scratch), known.pins
@@ -136,7 +145,7 @@ def _solve(job: Locking, old: ProjectLock | None, scratch: Path) -> ProjectLock:
         ),
         held=variant.held,
         packages=tuple(
-            _hashed(each, variant.stack.python, servers)
+            _hashed(each, variant, servers)
             for each in sorted(packages, key=lambda each: each.name)
             if each.name not in own
         ),
@@ -147,10 +156,14 @@ def _solve(job: Locking, old: ProjectLock | None, scratch: Path) -> ProjectLock:
 
 def variant_of(job: Locking, lock: ProjectLock) -> Variant:
     """The variant of that name, while it still has the very stack that was locked."""
-    for variant in (*filter(None, [job.named]), *job.variants, *by_release.locked_earlier()):
+    for variant in (
+        *filter(None, [job.named]),
+        *job.variants,
+        *by_release.locked_earlier(job.platform),
+    ):
         if variant.name == lock.variant and lock.is_of(variant):
             return variant
-    return lock.own_variant(Servers(job.project).private(lock.stack.torch_from))
+    return lock.own_variant(Servers(job.project).private(lock.stack.torch_from), job.platform)
 
 
 def _without_tokens(lock: ProjectLock, servers: Servers) -> ProjectLock:
@@ -176,7 +189,9 @@ def _write(path: Path, lock: ProjectLock) -> None:
         say(f"{path} can't be written ({error.strerror}), so the next build does this again")
 
 
-def private_addresses(project: Project, lock: ProjectLock) -> dict[str, Package]:
+def private_addresses(
+    project: Project, lock: ProjectLock, platform: Platform
+) -> dict[str, Package]:
     """The lock's packages by name, with the logins and tokens that downloading them needs."""
     servers = Servers(project)
     resolved: dict[str, Package] = {}
@@ -186,7 +201,7 @@ def private_addresses(project: Project, lock: ProjectLock) -> dict[str, Package]
             return servers.private(url)
         if not resolved:  # a server's page of links may have had the token, so uv looks again
             with contextlib.suppress(ProgramFailed):
-                resolver = Resolver(project, lock.versions)
+                resolver = Resolver(project, platform, lock.versions)
                 pins = [f"torch=={lock.stack.torch}"]
                 found = resolver.private_packages(lock.stack.python, pins)
                 resolved.update({each.name: each for each in found})

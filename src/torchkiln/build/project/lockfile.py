@@ -56,14 +56,16 @@ class ProjectLock(BaseModel):
         except KilnError:  # that variant is not locked
             return False
 
-    def own_variant(self, torch_from: str) -> Variant:
+    def own_variant(self, torch_from: str, platform: platforms.Platform) -> Variant:
         """The stack as a variant of its own, with its locks written out in the user's cache."""
         content = self.model_dump_json(include={"stack", "held", "recipe"})
         name = (
             f"{by_release.name_of(self.stack)}-{hashlib.sha256(content.encode()).hexdigest()[:6]}"
         )
         stack = self.stack.model_copy(update={"torch_from": torch_from})
-        variant = Variant(name, stack, by_release.recipes() / name, held=self.held)
+        variant = Variant(
+            name, stack, by_release.recipes() / name, held=self.held, platform=platform
+        )
         for lock in locks_of(variant):
             if lock.name in self.recipe:
                 lock.write(self.recipe[lock.name])

@@ -93,7 +93,7 @@ def tags_of(
 ) -> tuple[str, ...]:
     """A whole project's own tag comes last, and is how `run` finds its image."""
     if project.is_whole:
-        own = project_image(project.root)[0]
+        own = project_image(project.root, request.matrix.platform)[0]
         return (asked, own) if asked else (own,)
     text = project.requirements[0].flattened() if request.requirements else ""
     key = hashlib.sha256(repr((text, project.options.apt)).encode()).hexdigest()[:8]

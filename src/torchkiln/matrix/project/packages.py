@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from pydantic import BaseModel, ConfigDict
 
 from torchkiln.matrix.project.servers import Servers, is_usual
-from torchkiln.util.platforms import target
+from torchkiln.util.platforms import Platform
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.versions import release
 
@@ -62,8 +62,8 @@ class Unusable(KilnError):
     """A locked package has no file for this Python. Another Python may do."""
 
 
-def platform_for_uv() -> str:
-    return f"{target().machine}-manylinux_2_{GLIBC}"
+def platform_for_uv(platform: Platform) -> str:
+    return f"{platform.machine}-manylinux_2_{GLIBC}"
 
 
 @cache
@@ -75,7 +75,9 @@ def _tags(python: str, machine: str) -> frozenset[tags.Tag]:
     return frozenset([*built, *tags.compatible_tags(release(python), abi, platforms)])
 
 
-def _markers(python: str, extras: Collection[str], groups: Collection[str]) -> dict[str, Any]:
+def _markers(
+    python: str, platform: Platform, extras: Collection[str], groups: Collection[str]
+) -> dict[str, Any]:
     newest = f"{python}.99"
     return {
         "python_version": python,
@@ -83,7 +85,7 @@ def _markers(python: str, extras: Collection[str], groups: Collection[str]) -> d
         "os_name": "posix",
         "implementation_name": "cpython",
         "implementation_version": newest,
-        "platform_machine": target().machine,
+        "platform_machine": platform.machine,
         "platform_system": "Linux",
         "sys_platform": "linux",
         "platform_python_implementation": "CPython",
@@ -97,12 +99,14 @@ def _file_name(file: Mapping[str, Any]) -> str:
     return str(file.get("name") or os.path.basename(place))
 
 
-def _from_files(entry: Mapping[str, Any], python: str, index: str | None) -> dict[str, Any]:
+def _from_files(
+    entry: Mapping[str, Any], python: str, platform: Platform, index: str | None
+) -> dict[str, Any]:
     wheels = entry.get("wheels", [])
     files = [
         w
         for w in wheels
-        if _tags(python, target().machine) & parse_wheel_filename(_file_name(w))[3]
+        if _tags(python, platform.machine) & parse_wheel_filename(_file_name(w))[3]
     ]
     files = files or [file for file in [entry.get("sdist") or entry.get("archive")] if file]
     if not files:
@@ -124,6 +128,7 @@ def _from_files(entry: Mapping[str, Any], python: str, index: str | None) -> dic
 def read_packages(
     pylock: Mapping[str, Any],
     python: str,
+    platform: Platform,
     *,
     folder: Path,
     root: Path,
@@ -132,7 +137,7 @@ def read_packages(
     groups: Collection[str] = (),
 ) -> Iterator[Package]:
     """The file's paths start from `folder`, and ours from `root`. `indexes` is by package."""
-    markers = _markers(python, extras, groups or pylock.get("default-groups", ()))
+    markers = _markers(python, platform, extras, groups or pylock.get("default-groups", ()))
     for entry in pylock.get("packages", []):
         if "marker" in entry and not Marker(entry["marker"]).evaluate(markers, "lock_file"):
             continue
@@ -145,7 +150,7 @@ def read_packages(
             fields = {"git": vcs.get("url") or vcs["path"], "commit": vcs["commit-id"]}
             fields["subdirectory"] = vcs.get("subdirectory")
         else:
-            fields = _from_files(entry, python, entry.get("index") or indexes.get(name))
+            fields = _from_files(entry, python, platform, entry.get("index") or indexes.get(name))
         if "path" in fields:
             fields["path"] = os.path.relpath(folder / fields["path"], root)
         yield Package(name=name, version=entry.get("version"), **fields)

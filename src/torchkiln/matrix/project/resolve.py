@@ -14,6 +14,7 @@ from torchkiln.matrix.project.files import Project, read_toml, table
 from torchkiln.matrix.project.packages import Package, platform_for_uv, read_packages
 from torchkiln.matrix.project.servers import Servers
 from torchkiln.util import network, uv
+from torchkiln.util.platforms import Platform
 from torchkiln.util.process import ProgramFailed
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.process import Command
@@ -27,6 +28,7 @@ _ORIGIN = re.compile(r"^([\w.-]+)==.*\n\s+# from (\S+)", re.MULTILINE)
 @dataclass
 class Resolver:
     project: Project
+    platform: Platform
     prefer: str = ""  # pins that stay wherever they still fit
     runner: Runner | None = None  # by default, this machine's uv
     # With this set, only plain requirements count, less these. See `without_builds`.
@@ -75,6 +77,7 @@ class Resolver:
                 read_packages(
                     pylock,
                     python,
+                    self.platform,
                     folder=folder,
                     root=project.root,
                     extras=project.options.extras,
@@ -131,7 +134,8 @@ class Resolver:
             (pins := scratch / "pins.txt").write_text(f"{self.prefer}\n{prefer}")
             arguments: list[str | Path] = [
                 *("pip", "compile", *self._sources(scratch), torch, "--constraints", limits),
-                *("--python-version", python, "--python-platform", platform_for_uv(), "--quiet"),
+                *("--python-version", python, "--quiet"),
+                f"--python-platform={platform_for_uv(self.platform)}",
             ]
             if not self.project.is_whole:
                 arguments.append("--no-config")
@@ -148,7 +152,14 @@ class Resolver:
             indexes = {name: url for name, url in _ORIGIN.findall(listing) if url not in pages}
             root = self.project.root
             return list(
-                read_packages(read_toml(pylock), python, folder=scratch, root=root, indexes=indexes)
+                read_packages(
+                    read_toml(pylock),
+                    python,
+                    self.platform,
+                    folder=scratch,
+                    root=root,
+                    indexes=indexes,
+                )
             )
 
     def private_packages(
