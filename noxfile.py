@@ -220,7 +220,7 @@ def tests_full(session: nox.Session) -> None:
 FULL_PARTS = {
     "engines": "every scenario and control on Docker and Podman",
     "apptainer": "every scenario and control on Apptainer, and the other uses of a whole SIF",
-    "certify": "that certifying fails without a usable GPU, a compile or the right result",
+    "certify": "`certify --quick`, and that certifying fails without a GPU or a right result",
     "doctor": "the doctor's broken environments with whole jobs, and its runs in plain venvs",
     "cluster": "Slurm's batch scripts, and publishing the real image",
     "builds": "uncached, derived and foreign images, and fine-tuning a pretrained model",

@@ -11,7 +11,7 @@ from torchkiln import engines
 SITE = "/opt/python/lib/python3.12/site-packages"
 
 
-@pytest.mark.long
+@pytest.mark.full(part="certify")
 def test_quick_without_a_gpu(no_gpu, certify, image, digest):
     certificate, checks = certify("cu130", "--quick")
     assert (certificate["passed"], certificate["level"], certificate["scope"]) == (

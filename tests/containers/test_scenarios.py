@@ -7,6 +7,7 @@ import pytest
 from support import NOBODY, ROOT, checks_of, read_certificate, torchkiln
 
 from torchkiln_core.certify.scenarios.catalog import SCENARIOS
+from torchkiln_core.certify.toolchain.checks import PROBES
 
 FOUNDING = [name for name, scenario in SCENARIOS.items() if scenario.founding]
 WITH_CONTROLS = [*FOUNDING, "all-at-once"]
@@ -32,11 +33,17 @@ def test_the_founding_cases_and_their_controls(certify, image):
     assert "--env=CC=/site/gcc-headerless/gcc" in checks["broken-host-cc"]["figures"]["command"]
 
 
-def test_a_scenario_and_its_control_run_in_containers(certify, image):
-    """This is the quickest one. tests/torch runs the founding ones, without an engine."""
-    _, checks = certify("cu130", "--controls", only=[name := "ptxas-missing-or-unusable"])
-    assert (checks[name]["status"], checks[f"control:{name}"]["status"]) == ("passed", "passed")
-    assert "--env=TRITON_PTXAS_PATH=/site/empty" in checks[name]["figures"]["command"]
+@pytest.mark.long
+def test_the_image_passes_its_toolchain_a_workload_and_a_scenario(certify, image, digest):
+    """One check of each kind. tests/torch runs the founding scenarios, with ResNet and UNet."""
+    scenario = "ptxas-missing-or-unusable"
+    names = [*PROBES, "cpu-graph", "patches", scenario]
+    certificate, checks = certify("cu130", "--controls", only=names)
+    assert (certificate["passed"], certificate["content_digest"]) == (True, digest)
+    assert_all_pass(checks, names)
+    assert checks["cpu-graph"]["figures"]["warm_cache_hits"] > 0
+    assert checks[f"control:{scenario}"]["status"] == "passed"
+    assert "--env=TRITON_PTXAS_PATH=/site/empty" in checks[scenario]["figures"]["command"]
 
 
 @pytest.mark.full(part="apptainer")
