@@ -192,7 +192,8 @@ def page(noxfile: Path) -> str:
         ),
         "## nox sessions",
         paragraph(
-            """In a checkout, `nox -s NAME` runs a session, and `nox` alone runs `lint` and `tests`.
+            """In a checkout, `nox -s NAME` runs a session, and `nox` alone runs `lint` and
+            `tests-quick`.
             What follows `--` goes to the session's main command, as in
             `nox -s certify-cu130 -- --require-gpu`."""
         ),
