@@ -41,15 +41,12 @@ def site(oci, small_image, small_sif, tmp_path):
     env = {"DOCKER_CONFIG": str(tmp_path), "REGISTRY_AUTH_FILE": str(tmp_path / "auth.json")}
     env["COSIGN_PASSWORD"] = services.PASSWORD
     with services.registry(tmp_path, login=True) as host:
-        insecure = ["--tls-verify=false"] * (oci.name == "podman")
 
         def engine(verb, *arguments, **more):
-            command = [
-                oci.program,
-                verb,
-                *insecure * (verb in ("login", "pull", "push")),
-                *arguments,
-            ]
+            command = [oci.program, verb]
+            if oci.name == "podman" and verb in ("login", "pull", "push"):
+                command.append("--tls-verify=false")
+            command += arguments
             return subprocess.run(command, env=os.environ | env, check=True, **more)
 
         def tags():
@@ -59,14 +56,10 @@ def site(oci, small_image, small_sif, tmp_path):
         def arguments(image=small_image, sif=small_sif, **certificate):
             certificate.setdefault("content_digest", digest_of(oci, image))
             path = fixture_certificate(tmp_path / "c.json", **certificate)
-            return [
-                "publish",
-                image,
-                repository,
-                "--certificate",
-                path,
-                *["--sif", sif] * bool(sif),
-            ]
+            words = ["publish", image, repository, "--certificate", path]
+            if sif:
+                words += ["--sif", sif]
+            return words
 
         def kiln(*words):
             done = torchkiln(*words, env=env, cwd=tmp_path)

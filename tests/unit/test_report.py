@@ -46,7 +46,8 @@ def with_step(ratio):
 @given(st.floats(0.1, 1.09) | st.floats(1.11, 10))
 def test_a_step_has_regressed_once_it_is_a_tenth_slower_on_the_same_gpu(ratio):
     new = with_step(ratio)
-    assert [each.check for each in regressions(with_step(1), new)] == ["gpt-train"] * (ratio > 1.1)
+    expected = ["gpt-train"] if ratio > 1.1 else []
+    assert [each.check for each in regressions(with_step(1), new)] == expected
     new.gpus[0]["name"] = "another"
     assert regressions(with_step(1), new) == []
 
