@@ -1,10 +1,11 @@
 """What a project's image holds after edits, and what of the project's secrets it never holds."""
 
 import json
+import os
 import subprocess
 
 import pytest
-from services import TOKEN, index_behind_token
+from services import TOKEN, index_behind_token, registry
 from support import TORCHKILN, commit_all, pyproject, torchkiln, write_files
 
 from torchkiln.container.target import project_image
@@ -36,6 +37,7 @@ NEIGHBOUR = """
 from setuptools import Extension, setup
 setup(py_modules=[], ext_modules=[Extension("near", ["near.cpp"], include_dirs=["."])])
 """
+OWN_BINARY = "demo/_c.cpython-312-x86_64-linux-gnu.so"
 WORKERS = """
 import multiprocessing, pathlib, sys
 from demo import _c
@@ -87,7 +89,7 @@ def test_no_edit_leaves_an_old_binary_in_use(build, shell, tmp_path):
         "demo/plain.py": "V = 1",
         "show.py": SHOW,
         # As a build on the host leaves them.
-        "demo/_c.cpython-312-x86_64-linux-gnu.so": "old",
+        OWN_BINARY: "old",
         "demo/table.py": "V = 0",
     }
     root = write_files(tmp_path / "demo", files)
@@ -107,6 +109,12 @@ def test_no_edit_leaves_an_old_binary_in_use(build, shell, tmp_path):
     write_files(root, {"demo/plain.py": "V = 22", "demo/more.py": ""})
     assert run().stdout.split() == ["1", "1", "1", "1", "22"]
     assert "adding the packages" not in assert_built("1 1 1 1 22")
+
+    os.utime(root / OWN_BINARY, (1, 1))
+    by_path = f"import ctypes, demo; ctypes.CDLL({OWN_BINARY!r})"
+    command = [*TORCHKILN, "run", ".", "--", "python", "-B", "-c", by_path]
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True)
+    assert "is older than its sources" in done.stderr
 
     command = [*TORCHKILN, "run", ".", "--", "python", "-B", "workers.py"]
     done = subprocess.run(command, cwd=write_files(root, {"workers.py": WORKERS}), text=True)
@@ -167,3 +175,31 @@ def test_no_token_reaches_a_layer_and_the_packages_arrive(oci, image, build, she
     logs = [path.read_text() for path in (download_cache() / "logs").glob("*.log")]
     lock = (root / "torchkiln.lock").read_text()
     assert TOKEN not in "".join([said, history, json.dumps(oci.inspect(tag)), lock, *logs])
+
+
+def test_an_image_from_a_registry_gets_no_token_until_it_is_trusted(
+    oci, small_image, small_sif, derive, tmp_path
+):
+    env = {"HF_TOKEN": TOKEN, "HF_HOME": str(tmp_path / "models")}
+    write_files(tmp_path, {"models/token": TOKEN, "work/a": ""})
+
+    def sees_token(target, *flags):
+        line = 'echo "$HF_TOKEN"; cat "$HF_HOME/token"; true'
+        done = torchkiln(
+            "run", target, *flags, "--", "sh", "-c", line, env=env, cwd=tmp_path / "work"
+        )
+        assert done.returncode == 0, done.stderr
+        return TOKEN in done.stdout
+
+    ours = derive("LABEL torchkiln.version=0", base=small_image)
+    assert torchkiln("sif", ours, "--out", sif := tmp_path / "ours.sif").returncode == 0
+    assert [sees_token(each) for each in (ours, sif)] == [True, True]
+    assert [sees_token(each) for each in (small_image, small_sif)] == [False, False]
+    with registry(tmp_path) as host:
+        subprocess.run([oci.program, "tag", ours, pushed := f"{host}/them/torchkiln"], check=True)
+        try:
+            insecure = ["--tls-verify=false"] if oci.name == "podman" else []
+            subprocess.run([oci.program, "push", *insecure, pushed], check=True)
+            assert (sees_token(pushed), sees_token(pushed, "--trust")) == (False, True)
+        finally:
+            subprocess.run([oci.program, "rmi", pushed], check=True)

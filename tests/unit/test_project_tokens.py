@@ -19,7 +19,7 @@ from torchkiln_core.util.errors import KilnError
 ALPHABETS = st.sampled_from([string.ascii_letters + string.digits, "0123456789abcdef"])
 TOKENS = st.builds(
     lambda seed, letters, length: "".join(random.Random(seed).choices(letters, k=length)),
-    *(st.integers(), ALPHABETS, st.integers(20, 36)),
+    *(st.integers(), ALPHABETS, st.integers(20, 40)),
 )
 FORMS = st.sampled_from(
     [
@@ -61,6 +61,11 @@ def test_a_token_is_taken_out_and_put_back(tmp_path_factory, token, form, where)
     assert token not in tokens.hidden(f"error: Failed to fetch: `{url}`.")
 
 
+@pytest.mark.parametrize("token", ["aB3dE9x-Q7kLm2Zp", "xK9mQ2vB7nR4", "0a1b" * 10])
+def test_a_short_token_or_one_like_a_commit_is_masked(token):
+    assert tokens.hidden(f"https://example.org/{token}/simple") == "https://example.org/***/simple"
+
+
 def test_a_hosts_address_is_masked_whatever_it_looks_like(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "https://example.org/hunter/simple")
     locked = servers_of(tmp_path).public("https://example.org/hunter/simple/")
@@ -80,6 +85,7 @@ def test_a_hosts_address_is_masked_whatever_it_looks_like(tmp_path, monkeypatch)
     "url",
     [
         "https://example.org/whl/nightly/cu126",
+        "https://example.org/meta-llama/Llama-3-8B-Instruct/resolve/main/a.whl",
         "https://example.org/Dao-AILab/flash-attention/releases/download/v2.8.3/a-1+cu12torch2.whl",
         f"https://example.org/NVIDIA/TransformerEngine/resolve/{'0a1b' * 10}/a.whl?download=true",
         "https://example.org/whl/torch-2.1.0%2Bcu121/a-1-py3-none-any.whl",

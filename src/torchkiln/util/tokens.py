@@ -13,24 +13,28 @@ URL = re.compile(r"https?://[^\s\"'`<>\\]*[^\s\"'`<>\\),.:;\]]")
 _PARTS = re.compile(r"(\w[\w+]*://)(?:[^/]*@)?([^/?#]*)([^?#]*)([^#]*)(.*)", re.DOTALL)
 _USUAL_FOLDER = re.compile(r"\+?simple|pypi|python|whl|packages|cu\d+|cpu")
 _PACKAGE_FILE = re.compile(r".*\.(whl|zip|tar|tgz|gz|bz2|xz|git|html|metadata|conda|deb)(@.*)?")
-_COMMIT = re.compile(r"[0-9a-f]{40}")
+_COMMIT = re.compile(r"/(archive|resolve|raw|blob|tree|commit)/[0-9a-f]{40}(?=/|$)")
 
 
-def looks_random(text: str) -> bool:
+def looks_random(text: str, longest_pieces: float = 3.5) -> bool:
     """Whether letters, capitals and digits alternate in it faster than they do in words."""
     for run in re.findall(r"[A-Za-z0-9]{10,}", text):
         pieces = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", run)
-        if len(run) / len(pieces) < 3.5 or len(run) >= 32:
+        if len(run) / len(pieces) < longest_pieces or len(run) >= 32:
             return True
     return False
 
 
 def looks_like_token(part: str) -> bool:
     """Of a folder in an address."""
-    if _COMMIT.fullmatch(part) or "${" in part:
+    if "${" in part:
         return False
     telling = r"[A-Za-z0-9]{20}|[A-Z]{10}|TOKEN|SECRET|\w{8}(-\w{4}){3}-\w{12}"
-    return looks_random(part) or bool(re.search(telling, part))
+    if re.search(telling, part) or looks_random(part):
+        return True
+    # A token may have a dash in it. So has a name such as Llama-3-8B, whose pieces are longer.
+    is_mixed = part != part.lower() and part != part.upper()
+    return is_mixed and looks_random(re.sub("[-_]", "", part), longest_pieces=2.5)
 
 
 def server_of(url: str) -> str:
@@ -39,7 +43,8 @@ def server_of(url: str) -> str:
 
 
 def _folders(path: str) -> list[str]:
-    return [name for name in path.split("/") if name and not _PACKAGE_FILE.fullmatch(name)]
+    names = _COMMIT.sub("", path).split("/")
+    return [name for name in names if name and not _PACKAGE_FILE.fullmatch(name)]
 
 
 def tokens_in(url: str, *, is_private: bool) -> set[str]:

@@ -27,6 +27,29 @@ def _is_worker_of_a_checked_job(module: str) -> bool:
     return is_worker and module in os.environ.get(_CURRENT, "").split()
 
 
+def _refuse_old_libraries(made: "list[str]", sources: "list[str]") -> None:
+    """A library that is loaded by its path comes from the user's folder, and not from the image."""
+    own = [path for path in made if os.path.isfile(path) and not os.path.islink(path)]
+    if not own:
+        return
+    times = [
+        os.path.getmtime(path) for path in sources if path not in made and os.path.exists(path)
+    ]
+    old = [path for path in own if os.path.getmtime(path) < max(times, default=0)]
+
+    def check(event: str, arguments: "tuple[object, ...]") -> None:
+        if event == "ctypes.dlopen" and os.path.isfile(name := str(arguments[0])):
+            for path in old:
+                if os.path.exists(path) and os.path.samefile(name, path):
+                    raise StaleBuild(
+                        f"torchkiln: your own {path} is older than its sources. Build it again "
+                        "in that folder, or run the image by its tag, from another folder."
+                    )
+
+    if old:
+        sys.addaudithook(check)
+
+
 def _require_current(module: str) -> None:
     import json
 
@@ -42,7 +65,9 @@ def _require_current(module: str) -> None:
         live, copy = f"{layout.LIVE_NEIGHBOURS}/{name}", f"{layout.NEIGHBOURS}/{name}"
         tops[copy] = live if os.path.isdir(live) else copy
     for watch in (Watch(**each) for each in record["watches"]):
-        if module in watch.imports and (changed := watch.first_change(tops, record["made"])):
+        if module not in watch.imports:
+            continue
+        if changed := watch.first_change(tops, record["made"]):
             state = "has changed" if changed in watch.digests else "is new"
             if not os.path.lexists(locate(changed, tops)):
                 state = "is gone"
@@ -50,6 +75,7 @@ def _require_current(module: str) -> None:
                 f"torchkiln: {changed} {state} since this image was built, so its "
                 f"{watch.name} is out of date. Run `torchkiln build .` again."
             )
+        _refuse_old_libraries(record["made"], list(watch.digests))
     os.environ[_CURRENT] = " ".join(sorted({module, *os.environ.get(_CURRENT, "").split()}))
 
 
