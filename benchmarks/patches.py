@@ -23,7 +23,6 @@ def run():
 # For each shortcut: what comes before the step, and the step.
 STEPS = {
     "import-gc": ("", "import torch, torch._inductor.compile_fx"),
-    "torch-key": (_CODECACHE, "codecache.torch_key()"),
     "triton-key": ("from triton.runtime.cache import triton_key", "triton_key()"),
     "isa-probes": (
         f"{_CODECACHE}; from torch._inductor import cpu_vec_isa",

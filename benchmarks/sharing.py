@@ -1,4 +1,4 @@
-"""What a large shared cache costs a job's start, and what saving costs its steady step.
+"""What a large store costs a job's start: the user's own snapshots, and a team's.
 
 Run it in the image: `python benchmarks/sharing.py`. The sides take turns; it prints medians.
 """
@@ -9,64 +9,63 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
+import zipfile
 from pathlib import Path
 
 from torchkiln_core.cache import snapshots
-from torchkiln_core.cache.shared import OFFER_TO, READ_FROM, index
+from torchkiln_core.cache.shared import OFFER_TO, READ_FROM
+from torchkiln_core.cache.store import INDEX, Store
 
-ROUNDS, OTHERS = 7, 1000
-FIRST_STEP = """
-import time; started = time.perf_counter()
+ROUNDS, OTHERS = 5, 10_000
+JOB = """
 import torch
-step, x = torch.compile(lambda x: x.cos() * 3), torch.ones(64)
-step(x)
-"""
-START = f"{FIRST_STEP}print(time.perf_counter() - started)"
-# The steps' own noise is larger than 1%, so this counts the CPU time of the thread that saves.
-SAVER = f"""{FIRST_STEP}
-import threading
-[saver] = [each for each in threading.enumerate() if each.name == "torchkiln-saver"]
-clock = time.pthread_getcpuclockid(saver.ident)
-time.sleep(5)
-before, started = time.clock_gettime(clock), time.perf_counter()
-while time.perf_counter() < started + 40:
-    step(x)
-print((time.clock_gettime(clock) - before) / (time.perf_counter() - started))
+torch.compile(lambda x: x.cos() * 3)(torch.ones(64))
+print(torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"])
 """
 
 
-def job(code: str, **env: str) -> float:
-    with tempfile.TemporaryDirectory() as cache:
-        settings = os.environ | {"TORCHKILN_CACHE": cache} | env
-        return float(subprocess.check_output([sys.executable, "-c", code], env=settings))
+def job(settings: dict[str, str], misses: int = 0) -> float:
+    """The seconds of a whole job on a new node."""
+    with tempfile.TemporaryDirectory() as node:
+        env = os.environ | {"TORCHKILN_CACHE": node, "SLURM_TMPDIR": node} | settings
+        started = time.perf_counter()
+        assert int(subprocess.check_output([sys.executable, "-c", JOB], env=env)) == misses
+        return time.perf_counter() - started
 
 
-def add_other_models(folder: Path, scratch: Path) -> None:
+def add_other_models(folder: Path) -> None:
     """Each has as many keys as a real model: two graphs, and a hundred kernels."""
     for number in range(OTHERS):
-        names = [f"inductor/aotautograd/a{number}x{n}/entry" for n in range(2)]
-        names += [f"triton/{number:026}{n:026}/kernel.ptx" for n in range(100)]
-        for name in names:
-            (scratch / name).parent.mkdir(parents=True)
-            (scratch / name).write_text(name)
-        snapshots.pack(scratch, names, folder, 0o644)
-        shutil.rmtree(scratch)
-    index.rewrite(folder)
+        with zipfile.ZipFile(folder / f"{number:020}-{number:016x}.zip", "w") as archive:
+            archive.comment = snapshots.COMMENT
+            for part in range(2):
+                archive.writestr(f"inductor/aotautograd/a{number}x{part}/entry", "")
+            for part in range(100):
+                archive.writestr(f"triton/{number:026}{part:026}/kernel.ptx", "")
 
 
-def main(scratch: Path) -> None:
-    small, large = scratch / "small", scratch / "large"
-    job(START, **{OFFER_TO: str(small)})
-    add_other_models(next(index.offers_in(shutil.copytree(small, large))), scratch / "live")
-    rounds = [
-        [job(START, **{READ_FROM: str(top)}) for top in (small, large)] for _ in range(ROUNDS)
-    ]
+def compare(what: str, small: Path, to_write: dict[str, str], variable: str) -> None:
+    job(to_write, misses=1)
+    large = Path(shutil.copytree(small, f"{small}-large"))
+    index = next(large.rglob(INDEX))
+    add_other_models(index.parent)
+    sides = [to_write | {OFFER_TO: "", variable: str(folder)} for folder in (small, large)]
+    unindexed = job(sides[1])
+    Store(index.parent, is_shared=True).read_index(float("inf"), may_write=True)
+    rounds = [[job(side) for side in sides] for _ in range(ROUNDS)]
     alone, among = map(statistics.median, zip(*rounds, strict=True))
-    print(f"to the first step: {alone:.2f} s alone; {among:.2f} s among {OTHERS} other models")
-    share = job(SAVER, TORCHKILN_SNAPSHOTS="on")
-    print(f"the thread that saves takes {share:.3%} of a steady job's time")
+    print(
+        f"{what}: {alone:.2f} s alone; {among:.2f} s among {OTHERS} others "
+        f"({among / alone:.2f}x); {unindexed:.2f} s once, while the index lacked them"
+    )
 
 
 if __name__ == "__main__":
+    if os.access("/cache", os.W_OK):
+        sys.exit("Each job must start on an empty node: run this with `--tmpfs /cache:ro`.")
     with tempfile.TemporaryDirectory() as name:
-        main(Path(name))
+        own, team = Path(name, "own"), Path(name, "team")
+        in_snapshots = {"TORCHKILN_CACHE": str(own), "TORCHKILN_SNAPSHOTS": "on"}
+        compare("own snapshots", own, in_snapshots, "TORCHKILN_CACHE")
+        compare("a team's cache", team, {OFFER_TO: str(team)}, READ_FROM)

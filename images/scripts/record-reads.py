@@ -9,7 +9,7 @@ import os
 import struct
 from pathlib import Path
 
-from torchkiln_core.image import block_lists, stack
+from torchkiln_core.image import block_lists, stack, triton_key
 
 STAGES = ("torch", "torch._dynamo", "torch._inductor.compile_fx", "triton")
 LOADED = (".dyn", ".gnu.hash", ".gnu.version", ".rela", ".data", ".init", ".got", ".plt", ".tdata")
@@ -38,8 +38,7 @@ for stage in STAGES:
     libraries = sorted({path for path, *_ in block_lists.mappings() if Path(path).is_file()})
     listed |= {path: read_by_the_loader(path) for path in libraries if path not in listed}
     listed |= {path: set(blocks) for path, blocks in sorted(block_lists.of_modules().items())}
-# The patches torch-key and triton-key look at each of these, to see that none has changed.
-for package in ("torch", "triton"):
-    for path in sorted(each.path for each in stack.files_in_key(f"{stack.load().site}/{package}")):
-        listed.setdefault(path, set())
+# The patch triton-key looks at each of these, to see that none has changed.
+for path in sorted(each.path for each in triton_key.hashed_files(stack.load().site)):
+    listed.setdefault(path, set())
 print(block_lists.text_of(listed), end="")

@@ -67,11 +67,11 @@ def _verify(args: argparse.Namespace) -> int:
 
 
 def _seal(args: argparse.Namespace) -> int:
-    from .image import manifest, stack
+    from .image import manifest, triton_key
 
     parent, sealed = manifest.load(), manifest.seal(args.names, args.only)
-    if parent and (changed := stack.drop_outdated_keys(parent.files, sealed.files)):
-        say(f"{' and '.join(changed)} changed, so each job will work out the cache key anew")
+    if parent and triton_key.drop_if_outdated(parent.files, sealed.files):
+        say("Triton changed, so each job will work out the cache key anew")
         sealed = manifest.seal(args.names)
     print(f"content digest: {sealed.digest()}")
     return 0
@@ -120,8 +120,10 @@ def _env(args: argparse.Namespace) -> int:
 
 def _cache(args: argparse.Namespace) -> int:
     from .cache import commands
+    from .startup.exports import variables_of_a_job
 
-    return int(getattr(commands, args.action)(getattr(args, "argument", None)))
+    action = getattr(commands, args.action)
+    return int(action(variables_of_a_job(), getattr(args, "argument", None)))
 
 
 def seconds(text: str) -> float:

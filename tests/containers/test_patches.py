@@ -46,12 +46,12 @@ def test_each_patch_earns_its_place(oci, built, variant):
         assert each["status"] != "on" or f"passed {each['id']} (on)" in controls
 
 
-KEY = "python -c 'from torch._inductor.codecache import torch_key; print(torch_key().hex())'"
-HUB = "/opt/python/lib/python3.12/site-packages/torch/hub.py"
-SAME_SIZE_EDIT = f"sed -i 's/ the / teh /' {HUB}"
+KEY = "python -c 'from triton.runtime.cache import triton_key; print(triton_key())'"
+MODULE = "/opt/python/lib/python3.12/site-packages/triton/language/core.py"
+SAME_SIZE_EDIT = f"sed -i 's/ the / teh /' {MODULE}"
 # What a build does after it has installed the requirements of `--with`.
 AS_BUILD_WITH = (
-    f"python /opt/torchkiln/precompile.py $(dirname {HUB})",
+    f"python /opt/torchkiln/precompile.py $(dirname {MODULE})",
     "python -c 'from torchkiln_core.image import stack; stack.record()'",
     "torchkiln seal >&2",
     "torchkiln verify >&2",
@@ -60,12 +60,12 @@ AS_BUILD_WITH = (
 
 @pytest.mark.parametrize(
     "afterwards",
-    [(), (f"touch -d 2020-01-01 {HUB}",), AS_BUILD_WITH],
+    [(), (f"touch -d 2020-01-01 {MODULE}",), AS_BUILD_WITH],
     ids=["in a job", "copied with an old time", "in a derived image"],
 )
-def test_an_edited_torch_does_not_get_the_recorded_key(oci, built, afterwards):
+def test_an_edited_triton_does_not_get_the_recorded_key(oci, built, afterwards):
     steps = ["cat /opt/torchkiln/keys.json", SAME_SIZE_EDIT, *afterwards, KEY]
     recorded, key = run(oci, built("cu130"), "; ".join(steps)).stdout.splitlines()
-    [old] = json.loads(recorded)["torch"].values()
+    [old] = json.loads(recorded)["triton"].values()
     assert len(key) == len(old)
     assert key != old

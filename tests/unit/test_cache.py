@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchkiln_core.cache import integrity, pruning, roots
-from torchkiln_core.host import elf, folders
+from torchkiln_core.host import elf, folders, ownership
 from torchkiln_core.host.folders import MB, Folder
 from torchkiln_core.host.mounts import Mount
 from torchkiln_core.patches.triton_cache import relocated_group
@@ -57,6 +57,36 @@ def test_a_folder_that_others_can_write_or_a_link_is_passed_over(tmp_path):
     (tmp_path / name).chmod(0o775)
     (tmp_path / f"{name}.1").symlink_to(tmp_path)
     assert roots.private_folder(str(tmp_path)) == f"{tmp_path}/{name}.2"
+
+
+@pytest.mark.parametrize(
+    ("mode", "parents_mode", "says"),
+    [(0o755, 0o755, None), (0o1777, 0o1777, None), (0o777, 0o755, "any"), (0o755, 0o777, "any")],
+)
+def test_a_root_in_which_another_user_could_swap_our_folder_is_not_used(
+    tmp_path, mode, parents_mode, says
+):
+    (root := tmp_path / "cache").mkdir()
+    root.chmod(mode)
+    tmp_path.chmod(parents_mode)
+    problem = roots.examine_root(str(root)).problem
+    assert problem is None if says is None else f"lets {says} user replace" in problem.text
+
+
+def test_nor_is_one_that_a_group_can_write_or_another_user_owns(tmp_path, monkeypatch):
+    if os.geteuid() != 0:
+        pytest.skip("only root can give a folder to another user")
+
+    def problem(owner, group, mode):
+        os.chown(tmp_path, owner, group)
+        tmp_path.chmod(mode)
+        return ownership.how_others_could_swap(str(tmp_path))
+
+    assert problem(54321, 54321, 0o755) is None  # a container's root, in its user's folder
+    monkeypatch.setattr(os, "geteuid", lambda: 54322)
+    assert "belongs to uid 54321" in problem(54321, 54321, 0o1777)
+    assert "its group" in problem(54322, 4000, 0o2770)
+    assert (problem(54322, 4000, 0o3770), problem(54322, 54322, 0o775)) == (None, None)
 
 
 def test_probing_leaves_nothing(tmp_path):
@@ -168,3 +198,13 @@ def test_verify_finds_what_prune_mends(tmp_path):
     assert len(pruning.damaged(tmp_path / "v1-x")) == 3
     pruning.prune(str(tmp_path), 1 << 40, mend=True)
     assert [path.name for path in folder.iterdir()] == ["whole.so"]
+
+
+def test_what_killed_jobs_left_goes_once_no_job_runs(tmp_path):
+    (left := tmp_path / "v1-x/jobs/1234/fused").mkdir(parents=True)
+    descriptor = pruning.hold(str(tmp_path / "v1-x"))
+    pruning.prune(str(tmp_path), 1 << 40)
+    assert left.exists()
+    os.close(descriptor)
+    pruning.prune(str(tmp_path), 1 << 40)
+    assert not left.exists()

@@ -25,6 +25,8 @@ def repair(stage):
             raise ValueError(stage)
     return Repair(f"{stage}-repair", stage, run)
 runner.REPAIRS = [repair(each) for each in ("base", "hub", "stack", "kernels", "files")]
+if os.getenv("RESULTS"):
+    runner.REPAIRS.append(repair("results"))
 stack = SimpleNamespace(site=os.getenv("SITE"), floors={"sympy": "1.13"})
 runner.this_runner().job.packages.stack = stack
 sys.path.append(os.environ["SITE"])
@@ -145,12 +147,21 @@ def test_a_repair_that_hangs_is_named_and_given_up_and_changes_nothing_later(pyt
 runner.deadline.SAY_AFTER = 0.1
 import torch, triton
 free.set()
-[thread.join() for thread in threading.enumerate()[1:]]"""
+import time
+while len(os.listdir('/proc/self/task')) > 1: time.sleep(0.01)"""
     seen = "[ran, os.environ['REPAIRED']]"
     found, (waiting, gave_up, *_) = python(code, seen, HANGS="stack", TORCHKILN_DEADLINE="1")
     assert found == [["base", "stack"], "stack"]
     assert waiting == "torchkiln: start-up is still waiting for the repair `stack-repair`"
     assert "after 1 s start-up gave up waiting for the repair `stack-repair`" in gave_up
+
+
+def test_what_keeps_results_right_comes_first_and_outlasts_the_deadline(python):
+    assert python("import torch", RESULTS="1")[0] == ["results", "base", "stack", "files"]
+    code = "import huggingface_hub, torch; threads = threading.active_count()"
+    env = {"RESULTS": "1", "HANGS": "hub", "TORCHKILN_DEADLINE": "0.3"}
+    found, _ = python(code, "[ran, torch.SAW, threads]", **env)
+    assert found == [["base", "hub", "results"], "results", 1]
 
 
 @pytest.mark.parametrize("seconds", ["soon", "0", "-1", "nan", "²"])

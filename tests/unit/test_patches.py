@@ -1,6 +1,7 @@
 """The machinery of the patches. tests/torch tries the patches themselves."""
 
 import json
+from collections import defaultdict
 from types import ModuleType, SimpleNamespace
 
 import pytest
@@ -11,10 +12,10 @@ from torchkiln_core.certify import certificate, patches
 from torchkiln_core.certify.scenarios import runner
 from torchkiln_core.certify.scenarios.catalog import SCENARIOS
 from torchkiln_core.certify.workloads.declare import Failed
-from torchkiln_core.image import layout, stack
+from torchkiln_core.image import layout, triton_key
 from torchkiln_core.patches import apply, status
-from torchkiln_core.patches.catalog import PATCHES
-from torchkiln_core.patches.declare import GUARDS, Patch, Target
+from torchkiln_core.patches.catalog import INNERMOST_FIRST, PATCHES
+from torchkiln_core.patches.declare import CONFIDENTIAL, GUARDS, KEYS, Patch, Target
 from torchkiln_core.startup.repairs import REPAIRS
 from torchkiln_core.util.process import Result
 from torchkiln_core.util.versions import numbers, release
@@ -42,7 +43,8 @@ def test_every_variant_was_tested(variant):
             if numbers(tested)[:3] == numbers(version)
             and (".post" in tested) == is_conda(variant, patch)
         ]
-        assert {target.module for target in patch.targets_in(release(version))} <= hashes.keys()
+        modules = {target.module for target in patch.targets_in(release(version))}
+        assert patch.in_any_release or modules <= hashes.keys()
 
 
 def is_conda(variant, patch):
@@ -50,7 +52,7 @@ def is_conda(variant, patch):
 
 
 def test_the_switches_have_distinct_names_and_scenarios_name_real_patches():
-    names = [*apply.switch_names(), *(repair.name for repair in REPAIRS)]
+    names = [*apply.switch_names(), *{repair.name for repair in REPAIRS}]
     assert len(names) == len(set(names))
     assert {"cache-guards", "cache-keys", "shortcuts"} < set(names)
     assert {name for each in SCENARIOS.values() for name in each.patches} < PATCHES.keys()
@@ -145,7 +147,7 @@ def test_without_the_hook_both_checks_are_skipped_and_the_certificate_lists_noth
 
 
 @pytest.mark.parametrize(
-    ("untested", "wanted"), [(["triton-cache"], "skipped"), (["torch-key"], "failed")]
+    ("untested", "wanted"), [(["triton-cache"], "skipped"), (["triton-key"], "failed")]
 )
 def test_a_scenario_that_lacks_its_patch_is_skipped(untested, wanted):
     scenario = SCENARIOS["cache-lost-or-relocated"]
@@ -153,12 +155,26 @@ def test_a_scenario_that_lacks_its_patch_is_skipped(untested, wanted):
     assert runner.run_one(lambda *_: attempt, scenario, scenario.id, untested).status == wanted
 
 
-def test_sealing_drops_the_key_of_a_package_whose_content_changed(tmp_path, monkeypatch):
-    keys = tmp_path / "keys.json"
-    keys.write_text(json.dumps({"torch": {"module": "a"}, "triton": {"module": "b"}}))
+def test_sealing_drops_the_key_if_tritons_content_changed(tmp_path, monkeypatch):
+    (keys := tmp_path / "keys.json").write_text(json.dumps({"triton": {"module": "b"}}))
     monkeypatch.setattr(layout, "KEYS", str(keys))
-    monkeypatch.setattr(stack, "load", lambda: SimpleNamespace(site="/site"))
-    before = {"/site/torch/hub.py": "1", "/site/triton/jit.py": "2"}
-    assert stack.drop_outdated_keys(before, before | {"/site/torchvision/new.py": "3"}) == []
-    assert stack.drop_outdated_keys(before, before | {"/site/torch/hub.py": "3"}) == ["torch"]
-    assert json.loads(keys.read_text()) == {"torch": {}, "triton": {"module": "b"}}
+    before = {"/site-packages/torch/hub.py": "1", "/site-packages/triton/jit.py": "2"}
+    assert not triton_key.drop_if_outdated(before, before | {"/site-packages/torch/hub.py": "3"})
+    assert triton_key.drop_if_outdated(before, before | {"/site-packages/triton/jit.py": "3"})
+    assert json.loads(keys.read_text()) == {"triton": {}}
+
+
+def test_patches_that_wrap_one_function_have_their_order_written_down():
+    wrappers = defaultdict(set)
+    for patch in PATCHES.values():
+        for target in patch.targets:
+            wrappers[target.module, target.attribute].add(patch.id)
+    nested = {name for names in wrappers.values() if len(names) > 1 for name in names}
+    assert nested == set(INNERMOST_FIRST)
+
+
+def test_what_keeps_results_and_secrets_safe_is_on_in_a_torch_that_was_never_tested(tmp_path):
+    (tmp_path / "version.py").write_text("__version__ = '2.99.0'\n")
+    for patch in PATCHES.values():
+        if patch.group in (KEYS, CONFIDENTIAL) and patch.targets_in((2, 99)):
+            assert status.in_code(patch, str(tmp_path)).status == "on"

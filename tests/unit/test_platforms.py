@@ -91,7 +91,7 @@ def test_arm_cpus_with_other_features_get_other_caches():
     assert len({cpu.identity_in(each, "aarch64") for each in (GRACE, *others)}) == 3
     assert cpu.name_in(GRACE, "aarch64") == "aarch64, implementer 0x41, part 0xd4f"
     emulated = "vendor_id\t: AuthenticAMD\n"
-    assert cpu.identity_in(emulated, "x86_64") == emulated != cpu.identity_in(emulated, "aarch64")
+    assert cpu.identity_in(emulated, "x86_64") != cpu.identity_in(emulated, "aarch64")
 
 
 def test_an_emulated_run_never_counts_as_a_full_one():

@@ -8,10 +8,10 @@ from torchkiln.matrix import load_matrix
 from torchkiln.util import paths
 from torchkiln_core.compat import ptxas
 from torchkiln_core.compat.releases import DRIVERS
-from torchkiln_core.host.driver import older_than_kernel
+from torchkiln_core.host.driver import Gpu, older_than_kernel, visible_among
 from torchkiln_core.host.probes import Ptxas
 from torchkiln_core.startup.job import Job
-from torchkiln_core.startup.repairs import cuda
+from torchkiln_core.startup.repairs import ptxas as repair
 from torchkiln_core.util.versions import dotted, release
 
 CUDA_11 = Ptxas("11.8", (11, 8), ["sm_70", "sm_80", "sm_89", "sm_90"])
@@ -56,35 +56,62 @@ def test_tritons_own_is_left_only_if_it_cannot_work_or_is_wrong(variant, driver,
         assert not ptxas.miscompiles(chosen.version, gpu)
 
 
-def repaired(variant, gpu, driver, **env):
+def repaired(variant, gpus, driver, *, is_the_images=True, **env):
     """On a machine that is made up, since it needs a GPU."""
     stack = STACKS[variant]
     job = Job(env, act=True)
-    job.packages.stack = SimpleNamespace(
+    recorded = SimpleNamespace(
         assemblers=[each._replace(path=dotted(each.version)) for each in stack.assemblers],
         architectures=stack.gpus,
         cuda=stack.cuda,
         triton=release(stack.triton),
     )
     job.gpus = SimpleNamespace(
-        driver=SimpleNamespace(cuda=driver), architectures=[gpu], are_visible=True
+        driver=SimpleNamespace(cuda=driver), architectures=gpus, are_visible=True
     )
-    job.packages.are_the_images = True
-    cuda.choose_ptxas(job)
-    cuda.check_gpus(job)
+    job.packages = SimpleNamespace(
+        stack=recorded,
+        are_the_images=is_the_images,
+        version_of=lambda _: stack.triton,
+        folder_of=str,
+    )
+    for step in (repair.choose, repair.check_users_choice, repair.check_gpus):
+        step(job)
     return env["TRITON_PTXAS_PATH"], [change.why for change in job.settings.changes if change.loud]
 
 
 def test_a_job_gets_the_choice_for_its_gpu_and_hears_of_a_fault_that_stays(tmp_path):
-    assert repaired("cu130", 90, (13, 0)) == ("13.4", [])
-    assert repaired("cu130", 80, (13, 0)) == ("12.8", [])
-    path, [warning] = repaired("cu128", 90, (12, 8))
+    assert repaired("cu130", [90], (13, 0)) == ("13.4", [])
+    assert repaired("cu130", [80], (13, 0)) == ("12.8", [])
+    path, [warning] = repaired("cu128", [90], (12, 8))
     assert (path, "(integer-max)" in warning) == ("12.8", True)
     mine = tmp_path / "ptxas"
     mine.write_text("#!/bin/sh\necho \"release 13.0, 'sm_90a'\"")
     mine.chmod(0o755)
-    path, [warning] = repaired("cu130", 90, (13, 0), TRITON_PTXAS_PATH=str(mine))
+    path, [warning] = repaired("cu130", [90], (13, 0), TRITON_PTXAS_PATH=str(mine))
     assert (path, "(integer-max)" in warning) == (str(mine), True)
+
+
+def test_a_torch_of_the_users_own_and_a_host_with_an_old_gpu_get_the_sound_ptxas_too():
+    assert repaired("cu130", [90], (13, 0), is_the_images=False) == ("13.4", [])
+    assert repaired("cu130", [70, 90], (13, 0))[0] == "13.4"
+
+
+@pytest.mark.parametrize(
+    ("visible", "order", "architectures"),
+    [
+        (None, "", [70, 90]),
+        ("0", "", [90]),
+        ("0", "PCI_BUS_ID", [70]),
+        (" 1, 0", "", [70, 90]),
+        ("GPU-b", "", [90]),
+        ("MIG-1234", "", [70, 90]),
+    ],
+)
+def test_only_the_gpus_that_a_job_can_see_count(visible, order, architectures):
+    env = {"CUDA_DEVICE_ORDER": order} | ({"CUDA_VISIBLE_DEVICES": visible} if visible else {})
+    found = visible_among([Gpu(70, "GPU-aa"), Gpu(90, "GPU-bb")], env)
+    assert sorted(gpu.architecture for gpu in found) == architectures
 
 
 @given(

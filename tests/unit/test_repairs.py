@@ -1,46 +1,49 @@
 """The rules behind the repairs. tests/containers/test_startup.py sees them at work."""
 
+import os
 import subprocess
 import sys
-from types import SimpleNamespace
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT
 
-from torchkiln_core.certify.scenarios.catalog import SCENARIOS
 from torchkiln_core.host import probes
 from torchkiln_core.host.mounts import Mount
 from torchkiln_core.host.resources import GB
 from torchkiln_core.startup.job import Job
 from torchkiln_core.startup.messages import report
-from torchkiln_core.startup.repairs import REPAIRS, caches, home, known_bugs, workers
+from torchkiln_core.startup.repairs import caches, home, known_bugs, workers
 from torchkiln_core.startup.repairs.caches import provide_tmpdir
-from torchkiln_core.startup.repairs.home import mirror, redirect_other_files
+from torchkiln_core.startup.repairs.library_folders import mirror, redirect_other_files
 from torchkiln_core.startup.repairs.python_path import Shadow, objection
 
-values = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1)
+
+@pytest.mark.parametrize("act", [True, False])
+def test_a_folder_of_the_users_stays_if_it_works_and_is_otherwise_replaced_aloud(tmp_path, act):
+    env = {"TORCHKILN_CACHE": str(tmp_path), "TRITON_CACHE_DIR": str(tmp_path / "mine")}
+    env["TORCHINDUCTOR_CACHE_DIR"] = "/proc/mine"
+    before, job = dict(env), Job(env, act=act)
+    job.cache.live = f"{job.cache.private.path}/v1-x"
+    caches.place_caches(job)
+    [said] = [change.why for change in job.settings.changes if change.loud]
+    assert said.startswith("TORCHINDUCTOR_CACHE_DIR=/proc/mine can't be written")
+    assert env["TRITON_CACHE_DIR"] == before["TRITON_CACHE_DIR"]
+    assert env["TORCHINDUCTOR_CACHE_DIR"].startswith(job.cache.live) if act else env == before
 
 
-@given(values, values)
-def test_what_the_user_set_and_works_stays(theirs, ours):
-    env = {"NAME": theirs}
-    job = Job(env, act=True)
-    job.settings.settle("NAME", ours, "why", lambda _: None)
-    assert (env, job.settings.changes) == ({"NAME": theirs}, [])
+def test_each_job_builds_extensions_in_a_folder_of_its_own_which_its_ranks_share(tmp_path):
+    def variables_of_job(env):
+        job = Job(env := {"TORCHKILN_CACHE": str(tmp_path), **env}, act=True)
+        job.cache.live = f"{job.cache.private.path}/v1-x"
+        caches.place_caches(job)
+        return env
 
-
-@given(values)
-def test_what_fails_is_replaced_aloud_and_warn_mode_changes_nothing(theirs):
-    for act in (True, False):
-        env = {"NAME": theirs}
-        job = Job(env, act=act)
-        job.settings.settle("NAME", "ours", "why", lambda _: "is broken")
-        assert [(c.loud, c.why) for c in job.settings.changes] == [
-            (True, f"NAME={theirs} is broken")
-        ]
-        assert env["NAME"] == "ours" if act else env == {"NAME": theirs}
+    launcher = variables_of_job({})
+    others = [variables_of_job(env) for env in ({}, launcher, launcher | {"LOCAL_RANK": "1"})]
+    name = "TORCH_EXTENSIONS_DIR"
+    assert [env[name] == launcher[name] for env in others] == [False, False, True]
 
 
 def test_a_child_decides_again_unless_its_parent_chose_by_hand():
@@ -149,15 +152,17 @@ def test_a_named_volume_lasts(name, in_docker):
 
 
 @pytest.mark.parametrize("size", ["10", "100 gigs"])
-def test_a_job_with_a_size_that_cannot_be_read_prunes_nothing(tmp_path, monkeypatch, size):
-    pruned = []
-    monkeypatch.setattr(caches.pruning, "prune_if_overdue", lambda *a: pruned.append(a))
-    monkeypatch.setattr(caches.atexit, "register", lambda *a: pruned.append(a))
+def test_a_job_with_a_size_that_cannot_be_read_prunes_nothing(tmp_path, size):
     job = Job({"TORCHKILN_CACHE": str(tmp_path), "TORCHKILN_CACHE_SIZE": size}, act=True)
-    job.cache.live = f"{job.cache.private.path}/v1-x"
+    private = Path(job.cache.make_folder(job.cache.private.path))
+    job.cache.live = f"{private}/v1-x"
+    (kernel := private / "v1-x/inductor/ab/kernel.py").parent.mkdir(parents=True)
+    kernel.write_text("x" * 100)
+    (private / ".next-prune").touch()
+    os.utime(private / ".next-prune", (0, 0))  # pruning is long overdue
     caches.place_caches(job)
-    assert pruned == []
-    assert "nothing is pruned" in job.settings.changes[-1].why
+    assert kernel.exists()
+    assert "nothing is pruned" in " ".join(change.why for change in job.settings.changes)
 
 
 @pytest.mark.parametrize(("redirect", "first"), [("2>&-", ""), ("", "os.close(2)")])
@@ -203,26 +208,23 @@ def test_a_mirror_shows_the_files_and_takes_new_ones(tmp_path):
     assert [path.read_text() for path in (tmp_path / "theirs").glob("*/*/*")] == ["old", "old"]
 
 
-def test_the_manual_names_every_repair_and_scenario():
-    repairs = (ROOT / "docs/startup.md").read_text()
-    scenarios = (ROOT / "docs/reference/scenarios.md").read_text()
-    assert [r.name for r in REPAIRS[1:] if f"| `{r.name}` |" not in repairs] == []
-    assert [name for name in SCENARIOS if f"`{name}`" not in scenarios] == []
-
-
 @pytest.mark.parametrize(
     ("torch", "settings"),
     [
         *((version, {}) for version in ("2.4.1", "2.7.1", "2.16.0")),
         ("2.6.0", {"TORCHINDUCTOR_CPP_DYNAMIC_THREADS": "1"}),
+        ("2.16.0.dev20261101", {"TORCHINDUCTOR_MIX_ORDER_REDUCTION": "0"}),
         ("2.11.0", {"TORCHINDUCTOR_MIX_ORDER_REDUCTION": "0"}),
     ],
 )
-def test_only_a_torch_with_the_bug_gets_its_workaround(torch, settings):
+def test_only_a_torch_with_the_bug_gets_its_workaround(tmp_path, monkeypatch, torch, settings):
+    """The torch is one of the user's own, as in a venv, and its parent process had another."""
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/__init__.py").touch()
+    (tmp_path / "torch/version.py").write_text(f"__version__ = '{torch}+cu128'")
+    monkeypatch.syspath_prepend(tmp_path)
     job = Job({}, act=True)
-    job.packages = SimpleNamespace(
-        stack=SimpleNamespace(versions={"torch": torch}), are_the_images=True
-    )
+    job.settings.supply("TORCHINDUCTOR_MIX_ORDER_REDUCTION", "0", "the parent's")
     known_bugs.avoid(job)
     assert {k: v for k, v in job.env.items() if k.startswith("TORCHINDUCTOR")} == settings
 

@@ -1,207 +1,147 @@
 """A team's cache, with files that stand for compiled code."""
 
 import os
-import time
-import zipfile
+import stat
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
+from caches import CACHE, Node, files_of, packed_under
 from hypothesis import given
 from hypothesis import strategies as st
 
 from torchkiln.container import host_settings
-from torchkiln_core.cache import snapshots
-from torchkiln_core.cache.shared import OFFER_TO, READ_FROM, fetch, index, offer, trust
+from torchkiln_core.cache import commands, shared, stores
+from torchkiln_core.cache.autosave import Autosave
+from torchkiln_core.cache.job_cache import JobCache
+from torchkiln_core.cache.saving import Journal
+from torchkiln_core.cache.shared import JOB, OFFER_TO, READ_FROM
+from torchkiln_core.cache.store import INDEX
 from torchkiln_core.util.errors import KilnError
 
-CACHE = "v1-image-cpu"
-
-
-def files_of(model):
-    return [f"inductor/aotautograd/a{model}/entry", f"triton/{model:K<52}/kernel.ptx"]
-
-
-def run_job(live, names):
-    """As a job leaves its cache. The times are set, since a test is faster than a file's clock."""
-    live.mkdir(parents=True, exist_ok=True)
-    now = time.time_ns()
-    with (live / offer.STARTS).open("a") as starts:
-        starts.write(f"{now}\n")
-    for name in names:
-        (live / name).parent.mkdir(parents=True, exist_ok=True)
-        (live / name).write_text("{}")
-        os.utime(live / name, ns=(now + 1, now + 1))
-    return live
-
-
-def held(live):
-    return sorted(name for name, _ in snapshots.compiled_files(live))
+GRAPH = files_of("gpt")[0]
 
 
 @pytest.fixture
-def team(tmp_path):
+def node(tmp_path):
+    return partial(Node, tmp_path)
+
+
+@pytest.fixture
+def team(node, tmp_path):
     """A shared cache with two models."""
     for model in ("bert", "gpt"):
-        live = run_job(tmp_path / "ann" / CACHE, files_of(model))
-    assert len(offer.offer(live, tmp_path / "team")) == 2
+        assert node("ann").compile(*files_of(model)).share(tmp_path / "team")
     return tmp_path / "team"
 
 
-@pytest.fixture
-def reader(tmp_path):
-    def reader(*tops, cache=CACHE):
-        (live := tmp_path / "bob" / cache).mkdir(parents=True, exist_ok=True)
-        warnings = []
-        return fetch.SharedCaches(tops, live, 1 << 30, warnings.append), live, warnings
-
-    return reader
+def test_what_was_fetched_is_offered_neither_again_nor_to_another_team(team, node, tmp_path):
+    bob = node("bob").fetch(team, "agpt")
+    assert (bob.held(), bob.said) == ([GRAPH], [])
+    assert (bob.share(team), bob.share(tmp_path / "other", read_from=[team])) == (None, None)
 
 
-def test_a_job_unpacks_its_own_model_and_no_other(team, reader):
-    caches, live, warnings = reader(team)
-    assert held(live) == []
-    caches.fetch("agpt", whole=True)
-    assert (held(live), warnings) == (files_of("gpt"), [])
-    caches.fetch(f"{'bert':K<52}", whole=False)
-    assert set(held(live)) - set(files_of("gpt")) == {files_of("bert")[1]}
-
-
-def test_only_the_snapshot_with_the_key_is_opened(team, reader, monkeypatch):
-    opened, real = [], zipfile.ZipFile
-    monkeypatch.setattr(zipfile, "ZipFile", lambda path: opened.append(path) or real(path))
-    caches = reader(team)[0]
-    for key in ("agpt", "a-model-that-nobody-has"):
-        caches.fetch(key, whole=True)
-    assert len(opened) == 1
-
-
-def test_what_was_fetched_is_not_offered_again(team, reader):
-    caches, live, _ = reader(team)
-    caches.fetch("agpt", whole=True)
-    assert offer.offer(live, team) == []
-
-
-def test_anyone_can_read_an_offer_whatever_the_umask(tmp_path):
-    live, before = run_job(tmp_path / CACHE, files_of("gpt")), os.umask(0o077)
+@pytest.mark.parametrize("umask", [0o077, 0o000])
+def test_a_new_folder_is_for_its_group_alone_whatever_the_umask(node, tmp_path, umask):
+    ann, before = node("ann").compile(GRAPH), os.umask(umask)
     try:
-        offer.offer(live, tmp_path / "team")
+        ann.share(top := tmp_path / "team")
     finally:
         os.umask(before)
-    assert {path.stat().st_mode & 0o777 for path in (tmp_path / "team").rglob("*")} == {
-        0o755,
-        0o644,
-    }
+    assert top.stat().st_mode & 0o777 == 0o750
+    assert {path.stat().st_mode & 0o777 for path in top.rglob("*")} == {0o755, 0o644}
+
+
+def test_a_setgid_folder_keeps_its_group(node, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    group = 4321 if os.geteuid() == 0 else os.getgroups()[-1]
+    os.chown(project, -1, group)
+    project.chmod(0o2770)
+    ann, before = node("ann").compile(GRAPH), os.umask(0o077)
+    try:
+        ann.share(project / "team")
+    finally:
+        os.umask(before)
+    assert {path.stat().st_gid for path in project.rglob("*")} == {group}
+    assert all(path.stat().st_mode & stat.S_ISGID for path in project.rglob("*") if path.is_dir())
 
 
 @pytest.mark.parametrize("pattern", ["", "torchkiln-shared-*", "*/v1-*", "*/*/*.zip"])
-def test_what_any_user_can_write_is_refused(team, reader, pattern, capfd):
+def test_what_any_user_can_write_is_refused(team, node, pattern):
     for path in team.glob(pattern) if pattern else [team]:
         path.chmod(0o777)
-    caches, live, warnings = reader(team)
-    caches.fetch("agpt", whole=True)
-    assert held(live) == []
-    assert "any user can write to it" in "".join(warnings) + capfd.readouterr().err
+    bob = node("bob").fetch(team, "agpt")
+    assert (bob.held(), "any user can write to it" in bob.said[0]) == ([], True)
 
 
 def test_a_folder_that_any_user_can_replace_is_refused_unless_its_parent_is_sticky(team):
     team.parent.chmod(0o777)
-    assert "any user can replace it" in trust.objection(team)
+    assert "any user can replace it" in shared.why_refused(team)
     with pytest.raises(KilnError, match="nothing was shared"):
-        offer.prepare(team)
+        shared.prepare(team)
     team.parent.chmod(0o1777)
-    assert trust.objection(team) is None
-
-
-def test_nothing_is_unpacked_outside_the_cache(team, reader, tmp_path):
-    names = ["../../out", f"{tmp_path}/out", "inductor/aotautograd/agpt/../../../../out", "home/rc"]
-    for path in team.rglob("*.zip"):
-        with zipfile.ZipFile(path, "a") as archive:
-            for name in names:
-                archive.writestr(name, "x")
-    caches, live, _ = reader(team)
-    caches.fetch("agpt", whole=True)
-    assert held(live) == files_of("gpt")
-    assert not [*tmp_path.rglob("out"), *tmp_path.rglob("rc")]
+    assert shared.why_refused(team) is None
 
 
 @pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 30)])
-def test_the_index_is_not_needed_and_a_harmed_snapshot_ends_no_job(team, reader, harm):
-    harm(next(team.rglob(index.FILE)))
-    caches, live, _ = reader(team)
-    caches.fetch("agpt", whole=True)
+def test_the_index_is_not_needed_and_a_harmed_snapshot_ends_no_job(team, node, harm):
+    harm(next(team.rglob(INDEX)))
     harm(min(team.rglob("*.zip")))
-    caches.fetch("abert", whole=True)
-    assert held(live) == files_of("gpt")
+    assert node("bob").fetch(team, "agpt", "abert").held() == [GRAPH]
 
 
-def test_a_missing_folder_and_another_cpu_are_named(team, reader, tmp_path):
-    assert "Is it mounted" in reader(tmp_path / "none", team)[2][0]
-    assert "another image or CPU" in reader(team, cache="v1-image-other")[2][0]
+def test_a_missing_folder_and_another_cpu_are_named(team, tmp_path):
+    said = []
+    stores.of_team(tmp_path / "none", CACHE, said.append)
+    stores.of_team(team, "v1-image-other", said.append)
+    assert ("Is it mounted" in said[0], "another image or CPU" in said[1]) == (True, True)
 
 
-def test_eight_writers_lose_nothing(tmp_path, reader):
-    lives = [run_job(tmp_path / f"node{n}" / CACHE, files_of(f"m{n}")) for n in range(8)]
+def test_eight_writers_lose_nothing(node, tmp_path):
+    writers = [node(f"node{n}").compile(*files_of(f"m{n}")) for n in range(8)]
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda live: offer.offer(live, tmp_path / "team"), lives))
-    caches, live, _ = reader(tmp_path / "team")
-    for number in range(8):
-        caches.fetch(f"am{number}", whole=True)
-    assert held(live) == sorted(name for each in lives for name in held(each))
+        list(pool.map(lambda each: each.share(tmp_path / "team"), writers))
+    bob = node("bob").fetch(tmp_path / "team", *(f"am{n}" for n in range(8)))
+    assert bob.held() == [files_of(f"m{n}")[0] for n in range(8)]
 
 
-def test_a_graph_is_found_behind_many_later_batches_which_come_with_it(team, reader, tmp_path):
-    for number in range(12):
-        offer.offer(run_job(tmp_path / "ann" / CACHE, [f"inductor/ab/{number}.best_config"]), team)
-    caches, live, _ = reader(team)
-    caches.fetch("agpt", whole=True)
-    assert len(held(live)) == len(files_of("gpt")) + 12
+def test_a_job_offers_what_it_wrote_and_not_what_ran_before_or_beside_it(node, tmp_path):
+    ann = node("ann").compile(*files_of("earlier"), "driver/1/earlier")
+    autosave = Autosave(ann.live, share_to=tmp_path / "team", journal=Journal(ann.live, "job1"))
+    (job := JobCache()).live = ann.live
+    job.save_with(autosave, is_a_worker=True)
+    ann.compile(*files_of("gpt"), "jobs/job1/driver/2/mine", "inductor/ab/late.so")
+    ann.compile(*files_of("beside"), "jobs/job2/driver/3/beside", "driver/4/beside")
+    for written in (GRAPH, os.path.dirname(files_of("gpt")[1]), "inductor/ab/late.so", "../out"):
+        job.note_compiled(str(ann.live / written))
+    autosave.save()
+    mine = sorted(["driver/2/mine", *files_of("gpt")])
+    assert sorted(packed_under(tmp_path / "team")) == mine
+
+    with open(os.path.realpath("/proc/self/exe"), "rb") as library:  # its compiler has finished
+        ann.compile("inductor/ab/late.so", content=library.read())
+    autosave.save()
+    assert sorted(packed_under(tmp_path / "team")) == sorted([*mine, "inductor/ab/late.so"])
 
 
-def test_what_is_saved_in_mid_compile_goes_with_the_graph_to_come(tmp_path, reader):
-    early = ["graphs/agpt.json", "inductor/ab/kernel.py"]
-    for names in (early, files_of("gpt")):
-        offer.offer(run_job(tmp_path / "ann" / CACHE, names), tmp_path / "team")
-    caches, live, _ = reader(tmp_path / "team")
-    caches.fetch("agpt", whole=True)
-    assert held(live) == sorted(early + files_of("gpt"))
+@given(st.text("ab/", min_size=1), st.text("ab/", min_size=1), st.text("./a"))
+def test_a_child_belongs_to_the_job_only_if_it_shares_to_the_same_folder(first, second, stray):
+    shared.begin_job(parent := {OFFER_TO: first, JOB: stray})
+    shared.begin_job(child := parent | {OFFER_TO: second})
+    assert parent[JOB].isalnum()
+    assert (child[JOB] == parent[JOB]) == (first == second)
 
 
-def test_a_job_offers_neither_older_work_nor_another_teams(team, reader, tmp_path, monkeypatch):
-    monkeypatch.setenv(READ_FROM, str(team))
-    caches, live, _ = reader(team)
-    run_job(live, files_of("private"))
-    started = time.time_ns()
-    caches.fetch("agpt", whole=True)
-    run_job(live, [*files_of("new"), *files_of("gpt")])
-    made = offer.offer(live, tmp_path / "public", started)
-    assert sorted(name for name, _ in snapshots.contents(made)) == files_of("new")
-
-
-def test_each_saved_snapshot_is_offered_apart_and_only_once(tmp_path, reader):
-    store, late = tmp_path / "store" / CACHE, "inductor/ab/late.best_config"
-    store.mkdir(parents=True)
-    for names in (files_of("bert"), files_of("gpt"), [late]):
-        snapshots.pack(run_job(tmp_path / "node", names), names, store, 0o600)
-    for scratch, count in ((tmp_path / "first", 3), (tmp_path / "second", 0)):
-        scratch.mkdir()
-        assert len(offer.offer_saved(store, tmp_path / "team", scratch)) == count
-    caches, live, _ = reader(tmp_path / "team")
-    caches.fetch("agpt", whole=True)
-    assert held(live) == sorted([*files_of("gpt"), late])
-
-
-_NAMES = st.sampled_from([name for model in "abcd" for name in files_of(model)])
-
-
-@given(st.dictionaries(_NAMES, st.integers(0, 9)), st.sets(st.integers(0, 9)), st.data())
-def test_each_new_file_is_in_one_batch_that_can_be_found(written, starts, data):
-    new = [name for name in written if data.draw(st.booleans())]
-    batches = list(offer.by_job(written, new, sorted(starts)))
-    assert sorted(name for names, _ in batches for name in names) == sorted(new)
-    for names, key in batches:
-        assert bool(key) != any(map(index.is_of_a_graph, names))
-        times = [written[name] for name in names]
-        assert not any(min(times) < start <= max(times) for start in starts)
+def test_the_command_offers_the_cache_and_the_snapshots_once(node, tmp_path, capsys):
+    node("other-node").compile(*files_of("bert")).save()
+    Node(tmp_path / "local", f"torchkiln-{os.geteuid()}").compile(*files_of("gpt"))
+    (tmp_path / "nfs/torchkiln-0").rename(tmp_path / f"nfs/torchkiln-{os.geteuid()}")
+    env = {"TORCHKILN_CACHE": str(tmp_path / "nfs"), "TORCHKILN_SNAPSHOTS": "on"}
+    env["SLURM_TMPDIR"] = str(tmp_path / "local")
+    for says in ("shared 2 snapshot(s)", "has it all already"):
+        commands.share(env, str(tmp_path / "team"))
+        assert says in capsys.readouterr().out
+    assert sorted(packed_under(tmp_path / "team")) == sorted(files_of("bert") + files_of("gpt"))
 
 
 def test_run_binds_shared_caches_read_only_and_leaves_out_a_refused_one(team, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchkiln_core.cache import graph_keys, listener
+from torchkiln_core.cache import graph_keys, reports
 from torchkiln_core.cache.graph_keys import GraphKey
 from torchkiln_core.cache.job_record import Graph, JobRecord
 from torchkiln_core.diagnose.why import command
@@ -82,8 +82,8 @@ def test_a_card_keeps_no_long_value_and_no_address():
 
 @given(st.text(max_size=30))
 def test_torchs_other_messages_are_no_reports(text):
-    assert listener.parse("inductor", text, ()) is None
-    report = listener.parse("inductor", "fx graph cache miss for key %s", ("f1",))
+    assert reports.parse("inductor", text, ()) is None
+    report = reports.parse("inductor", "fx graph cache miss for key %s", ("f1",))
     assert report == ("inductor", "miss", "f1", "")
 
 

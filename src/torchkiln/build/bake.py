@@ -48,9 +48,10 @@ def _warm_up(target: Target, launch: Launch, scratch: Path) -> Path:
             if status := child.wait():
                 raise CheckFailed(f"the warm-up exited with {status}", "Nothing was baked.")
     baked = scratch / "context/snapshots"
-    for snapshot in scratch.glob("store/*/snapshots/*/*.zip"):
-        (baked / snapshot.parent.name).mkdir(parents=True, exist_ok=True)
-        snapshot.rename(baked / snapshot.parent.name / snapshot.name)
+    for store in scratch.glob("store/*/snapshots/*"):
+        if any(store.glob("*.zip")):
+            baked.mkdir(parents=True, exist_ok=True)
+            store.rename(baked / store.name)
     if not baked.exists():
         fix = "It must call what it compiles, and leave the cache variables unset."
         raise CheckFailed("the warm-up compiled nothing new", fix)

@@ -107,7 +107,7 @@ def cache(
     engine: RunnerOption = None,
 ) -> None:
     """Manage the cache that `run` uses: info, verify, prune, save, restore or share."""
-    from torchkiln_core.cache.shared import offer
+    from torchkiln_core.cache import shared
 
     words, binds = ["cache", *context.args], []
     args = core_cli.parser().parse_args(words)
@@ -116,7 +116,7 @@ def cache(
         if args.action == "save":
             folder.mkdir(parents=True, exist_ok=True)
         elif args.action == "share":
-            offer.prepare(folder)
+            shared.prepare(folder)
         words = ["cache", args.action, str(folder)]
         if folder.is_dir():
             binds.append(str(folder))

@@ -9,7 +9,6 @@ from pathlib import Path
 from torchkiln.engines import Bind
 from torchkiln.util import network
 from torchkiln_core.cache import shared
-from torchkiln_core.cache.shared import offer, trust
 from torchkiln_core.util.deadline import Deadline, waiting_for
 from torchkiln_core.util.errors import say
 from torchkiln_core.util.process import without_credentials
@@ -79,8 +78,8 @@ def _problem_of(top: Path, *, to_write: bool) -> str | None:
         with waiting_for(f"the shared cache {top}"):
             try:
                 if to_write:
-                    offer.make_readable(top)
-                found.append(trust.objection(top))
+                    shared.make_top(top)
+                found.append(shared.why_refused(top))
             except OSError as error:
                 found.append(error.strerror)
 

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-import tempfile
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..host import folders
 from ..host.folders import MB
 from ..image.packages import Packages
 from ..util.errors import CHECK_FAILED, KilnError, say
-from . import pruning, snapshots
+from . import confidential, pruning, roots, saving, shared, snapshots, stores
 from .location import Location
-from .shared import READ_FROM, fetch, index, offer, trust
-from .warm_start import WarmStart
+from .snapshots import File
+from .store import Store
+from .unpacking import Unpacker
+
+Variables = Mapping[str, str]  # those that a job would have
 
 
-def _find(folder: str | None = None) -> tuple[Location, str]:
+def _find(env: Variables, folder: str | None = None) -> tuple[Location, str]:
     named = (
         {"TORCHKILN_CACHE": os.path.abspath(folder), "TORCHKILN_SNAPSHOTS": "on"} if folder else {}
     )
-    cache = Location({**os.environ, **named}, Packages())
+    cache = Location({**env, **named}, Packages())
     if cache.private is None and cache.passed_over:  # every place is full
         return cache, cache.passed_over[0]
     if cache.private is None:
@@ -37,12 +41,12 @@ def _sizes(private: str) -> dict[str, int]:
     return {n.name: sum(e.size for e in pruning.entries(n)) for n in pruning.namespaces(private)}
 
 
-def _stores(cache: Location) -> list[Path]:
-    return pruning.namespaces(f"{cache.store}/snapshots") if cache.store else []
+def _stores(cache: Location) -> list[Store]:
+    return list(map(Store, pruning.namespaces(f"{cache.store}/snapshots"))) if cache.store else []
 
 
 def _packed(cache: Location) -> list[Path]:
-    return [path for store in _stores(cache) for path in snapshots.listed(store)]
+    return [path for store in _stores(cache) for path in store.snapshots()]
 
 
 def _cap(cache: Location, size: str | None = None) -> int:
@@ -52,8 +56,8 @@ def _cap(cache: Location, size: str | None = None) -> int:
         raise KilnError(str(error), "Correct --size, or TORCHKILN_CACHE_SIZE.") from None
 
 
-def info(as_json: bool) -> int:
-    cache, private = _find()
+def info(env: Variables, as_json: bool) -> int:
+    cache, private = _find(env)
     chosen, cap, sizes = cache.private or folders.examine(private), _cap(cache), _sizes(private)
     others = {path: sum(_sizes(path).values()) for path in _all(cache) if path != private}
     packed = [path.stat().st_size for path in _packed(cache)]
@@ -79,8 +83,8 @@ def info(as_json: bool) -> int:
     return 0
 
 
-def verify(_unused: None = None) -> int:
-    cache, _ = _find()
+def verify(env: Variables, _unused: None = None) -> int:
+    cache, _ = _find(env)
     lives = [live for private in _all(cache) for live in pruning.namespaces(private)]
     paths = [path for live in lives for path in pruning.damaged(live)]
     paths += [path for path in _packed(cache) if not snapshots.is_whole(path)]
@@ -93,12 +97,12 @@ def verify(_unused: None = None) -> int:
     return CHECK_FAILED if paths else 0
 
 
-def prune(size: str | None) -> int:
-    cache, _ = _find()
+def prune(env: Variables, size: str | None) -> int:
+    cache, _ = _find(env)
     cap = _cap(cache, size)
     if cache.store:
         before = len(_packed(cache))
-        merged = [snapshots.compact(store, cap) for store in _stores(cache)]
+        merged = [store.compact(cap) for store in _stores(cache)]
         full = "" if all(merged) else "; there was no room to merge them"
         print(f"{before} snapshot(s) are now {len(_packed(cache))}{full}")
     for private in _all(cache):
@@ -108,91 +112,121 @@ def prune(size: str | None) -> int:
     return 0
 
 
-def _with_store(folder: str | None) -> tuple[Location, str, str]:
-    cache, private = _find(folder)
+def _with_store(env: Variables, folder: str | None) -> tuple[Location, str, str]:
+    cache, private = _find(env, folder)
+    if cache.uses_snapshots and not cache.store:
+        root = cache.env["TORCHKILN_CACHE"]
+        raise KilnError(
+            f"{root} {roots.why_not_private(root)}", "Mend that, or name another folder."
+        )
     if not cache.store:
         fix = "Name one, or set TORCHKILN_CACHE to a folder on a network file system."
         raise KilnError("there is no folder for snapshots", fix)
     return cache, private, cache.store
 
 
-def save(folder: str | None) -> int:
-    _, private, store = _with_store(folder)
-    saved = [WarmStart.of(live, store).save() for live in pruning.namespaces(private)]
-    lines = [f"saved {path}, {path.stat().st_size / MB:.1f} MB" for path in saved if path]
+def _has_frozen_graphs(where: Path, files: Iterable[File]) -> bool:
+    """Freezing writes small parameters into kernels, and nothing there tells them from constants.
+
+    The patch `parameters-stay-out` keeps such graphs out of a cache. Without it, they get in.
+    """
+    for file in (each for each in files if each.name.endswith(".py")):
+        with contextlib.suppress(*snapshots.UNREADABLE), file.open() as content:
+            if any(b"_frozen_param" in piece for piece in confidential.pieces_of(content)):
+                say(f"{where} is left out: it has frozen graphs, whose code can hold parameters")
+                return True
+    return False
+
+
+def _fit_to_leave(private: str) -> list[Path]:
+    lives = pruning.namespaces(private)
+    return [live for live in lives if not _has_frozen_graphs(live, snapshots.files_under(live))]
+
+
+def save(env: Variables, folder: str | None) -> int:
+    _, private, saved_in = _with_store(env, folder)
+    lines = []
+    for live in _fit_to_leave(private):
+        saver = saving.for_own_snapshots(live, stores.own(saved_in, live.name))
+        if path := saver.save(snapshots.files_under(live)):
+            lines.append(f"saved {path}, {path.stat().st_size / MB:.1f} MB")
     print("\n".join(lines) or f"nothing new in {private}")
     return 0
 
 
-def share(folder: str) -> int:
-    (cache, private), top = _find(), Path(os.path.abspath(folder))
+def _share_store(store: Store, top: Path, private: str, read_from: list[str]) -> Path | None:
+    """Offer a user's own snapshots, which jobs on other nodes may have saved."""
+    paths = store.snapshots()
+    if _has_frozen_graphs(store.folder, store.files(paths)):
+        return None
+    saver = saving.for_team(Path(private, store.folder.name), top, read_from)
+    held = {file.identity for each in saver.stores for file in each.files(each.snapshots())}
+    return saver.store.add(file for file in store.files(paths) if file.identity not in held)
+
+
+def share(env: Variables, folder: str) -> int:
+    (cache, private), top = _find(env), Path(os.path.abspath(folder))
     if os.path.lexists(top) and not top.is_dir():
         raise KilnError(f"{folder} is not a folder", "Name one that your team can read.")
-    lives, stores = pruning.namespaces(private), _stores(cache)
-    if not stores and not any(any(snapshots.compiled_files(live)) for live in lives):
+    lives, read_from = pruning.namespaces(private), shared.folders_in(env)
+    if not _stores(cache) and not any(any(snapshots.files_under(live)) for live in lives):
         fix = "Run the job first, with the same cache: see `torchkiln cache info`."
         raise KilnError(f"there is no compiled code in {private}", fix)
     try:
-        os.makedirs(private, 0o700, exist_ok=True)
-        made: list[Path] = []
-        for store in stores:
-            with tempfile.TemporaryDirectory(dir=private) as scratch:
-                made += offer.offer_saved(store, top, Path(scratch))
-        made += [path for live in lives for path in offer.offer(live, top)]
+        made = [_share_store(store, top, private, read_from) for store in _stores(cache)]
+        for live in _fit_to_leave(private):
+            made.append(saving.for_team(live, top, read_from).save(snapshots.files_under(live)))
     except OSError as error:
         fix = "Check that it is mounted, and that you or your group can write to it."
         raise KilnError(f"sharing in {top} failed: {error.strerror}", fix) from None
-    size = sum(path.stat().st_size for path in made) / MB
-    print(f"shared {len(made)} snapshot(s), {size:.1f} MB" if made else f"{top} has it all already")
-    print(offer.REVEALS.format(top))
-    print(f"to use it: export {READ_FROM}={top}")
+    if sizes := [path.stat().st_size for path in made if path]:
+        print(f"shared {len(sizes)} snapshot(s), {sum(sizes) / MB:.1f} MB")
+    else:
+        print(f"{top} has it all already")
+    print(shared.REVEALS.format(top))
+    print(f"to use it: export {shared.READ_FROM}={top}")
     return 0
 
 
-def _restore_shared(top: Path, live: Path, cap: int) -> snapshots.Restored:
-    if not any(index.offers_in(top)):
+def _stores_of_team(top: Path, cache: str) -> list[Store]:
+    if not any(shared.offers_in(top)):
         mine = f"torchkiln-{os.geteuid()}"
         owners = sorted(each.name for each in top.glob("torchkiln-[0-9]*"))
         if owners and not any(name.partition(".")[0] == mine for name in owners):
             fix = "Its owner can offer it with `torchkiln cache share DIR`."
             raise KilnError(f"{top / owners[0]} is another user's, and is private to them", fix)
-        return snapshots.Restored(0, [])
-    if why := trust.objection(top):
-        raise KilnError(
-            f"the shared cache {top} is refused: {why}", "Mend that, and restore again."
-        )
-    caches = fetch.SharedCaches([top], live, cap, say)
-    return caches.unpack(caches.index.snapshots)
+        return []
+    if why := shared.why_refused(top):
+        fix = "Mend that, and restore again."
+        raise KilnError(f"the shared cache {top} is refused: {why}", fix)
+    return stores.of_team(top, cache, say)
 
 
-def restore(folder: str | None) -> int:
-    cache, private, store = _with_store(folder)
+def restore(env: Variables, folder: str | None) -> int:
+    cache, private = _find(env, folder)
     if folder and not os.path.isdir(folder):
         raise KilnError(f"{folder} is not a folder", "Name the one that `cache save` wrote to.")
-    live, cap = Path(str(cache.live)), _cap(cache)
+    live = Path(str(cache.live))
+    teams = _stores_of_team(Path(os.path.abspath(folder)), live.name) if folder else []
+    mine = [stores.baked(live.name)]
+    # A team's folder is open to its group, and so is no place for a user's own snapshots.
+    if cache.store or not teams:
+        mine.append(stores.own(_with_store(env, folder)[2], live.name))
     for each in (Path(private), live):
         each.mkdir(0o700, parents=True, exist_ok=True)
-    (live / pruning.LEDGER).unlink(missing_ok=True)
-    warm_start = WarmStart.of(live, store)
-    result = warm_start.restore(cap)
-    if folder:
-        more = _restore_shared(Path(os.path.abspath(folder)), live, cap)
-        result = snapshots.Restored(
-            result.files + more.files,
-            result.damaged,
-            result.left_out + more.left_out,
-            result.error or more.error,
-        )
-    for path in result.damaged:
-        print(f"passed over, as damaged: {path}")
-    if result.error:
-        raise KilnError(
-            f"only {result.files} file(s) were restored from {store} into {live}: {result.error}",
-            "Check the space, quota and permissions of both folders, and restore again.",
-        )
-    print(f"restored {result.files} file(s) into {live}")
-    if why := warm_start.why_none_fits():
+    unpacker = Unpacker(live, _cap(cache), print)
+    for store in (*mine, *teams):
+        try:
+            unpacker.take(store, None)
+        except OSError as error:
+            raise KilnError(
+                f"only {unpacker.unpacked} file(s) were restored from {store.folder} into {live}: "
+                f"{error}",
+                "Check the space, quota and permissions of both folders, and restore again.",
+            ) from None
+    print(f"restored {unpacker.unpacked} file(s) into {live}")
+    if why := stores.why_none_fits(mine):
         print(why)
-    if result.left_out:
-        print(f"{result.left_out} more did not fit the cache's cap, or half of the free space")
+    if unpacker.left_out:
+        print(f"{unpacker.left_out} more did not fit the cache's cap, or half of the free space")
     return 0

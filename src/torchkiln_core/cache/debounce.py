@@ -1,62 +1,66 @@
-"""Notice when compiling has gone quiet, so that a job which is killed later has lost nothing."""
+"""Act when compiling has gone quiet, so that a job which is killed later has lost nothing."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-import signal
 import threading
 import time
-from dataclasses import dataclass
 from typing import Callable
 
-from ..util import deadline
+from ..util.background import Background, leave_signals_to_the_job
 
-LOOK_EVERY = 0.5  # seconds
-QUIET_AFTER = 1.5
-AGAIN_AFTER = 30.0  # autotuning writes its results later, and where we do not look
-# Each new graph, kernel or extension adds a name to one of these folders. Walking the whole cache
-# to look for changes would slow the job.
-_SIGNS = ("inductor/aotautograd", "inductor/locks", "graphs", "triton", "built")
+QUIET_AFTER = 1.5  # seconds
+AGAIN_AFTER = 30.0  # the CUDA driver compiles during the first steps, and tells nobody
+WAIT_AT_A_FORK = 2.0
 
 
-def signs_in(live: str) -> list[int]:
-    """The times of the folders that change whenever something is compiled."""
-    times = []
-    for name in _SIGNS:
-        with contextlib.suppress(OSError):
-            times.append(os.stat(f"{live}/{name}").st_mtime_ns)
-    return times
+def times_to_act(last_change: float, acted_at: float) -> list[float]:
+    """Soon after the changes have stopped, and once more a while later."""
+    due = (last_change + QUIET_AFTER, last_change + AGAIN_AFTER)
+    return [each for each in due if each > acted_at]
 
 
-@dataclass
-class Quiet:
-    """Decides when to save: soon after the changes have stopped, and once more a while later."""
+class Debounce:
+    """Calls `act` in a thread, which exists only while a call is due."""
 
-    last_seen: object
-    due: tuple[float, ...] = ()
+    def __init__(self, act: Callable[[], None]) -> None:
+        self._act = act
+        self._start_afresh()
+        os.register_at_fork(before=self._act_now_and_end, after_in_child=self._start_afresh)
 
-    def is_due(self, seen: object, now: float) -> bool:
-        if seen != self.last_seen:
-            self.last_seen, self.due = seen, (now + QUIET_AFTER, now + AGAIN_AFTER)
-        if not self.due or now < self.due[0]:
-            return False
-        self.due = tuple(each for each in self.due if each > now)
-        return True
+    def _start_afresh(self) -> None:
+        self._last_change = 0.0
+        self._thread: Background | None = None
+        self._must_end = threading.Event()
+        self._lock = threading.Lock()
 
+    def changed(self) -> None:
+        with self._lock:
+            self._last_change = time.monotonic()
+            if self._thread is None:
+                self._must_end.clear()
+                thread = Background(self._wait_and_act)
+                self._thread = thread if thread.start() else None
 
-def watch(look: Callable[[], object], when_quiet: Callable[[], None]) -> None:
-    """Call `when_quiet` whenever the result of `look` has stopped changing.
-
-    The thread blocks all signals, so that the job's own handlers get them as before.
-    """
-    quiet = Quiet(look())
-
-    def loop() -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    def _wait_and_act(self) -> None:
+        leave_signals_to_the_job()
+        acted_at = 0.0
         while True:
-            time.sleep(LOOK_EVERY)
-            if quiet.is_due(look(), time.monotonic()):
-                when_quiet()
+            with self._lock:
+                due = times_to_act(self._last_change, acted_at)
+                if not due or (self._must_end.is_set() and acted_at > self._last_change):
+                    self._thread = None
+                    return
+            # A change during the wait brings the next call forward, so the wait is a short one.
+            wait = min(due[0] - time.monotonic(), QUIET_AFTER)
+            if wait <= 0 or self._must_end.is_set():
+                acted_at = time.monotonic()
+                self._act()
+            else:
+                self._must_end.wait(wait)
 
-    deadline.start(threading.Thread(target=loop, name="torchkiln-saver", daemon=True))
+    def _act_now_and_end(self) -> None:
+        """Python warns a program that forks while it has a second thread."""
+        if thread := self._thread:
+            self._must_end.set()
+            thread.has_ended(WAIT_AT_A_FORK)

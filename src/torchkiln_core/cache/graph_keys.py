@@ -1,6 +1,6 @@
-"""Cards, which `torchkiln why` compares to say why a graph was not found in a cache.
+"""Records of graphs' keys, which `torchkiln why` compares to say why a graph was not found.
 
-A graph's card lists what torch made its cache key from, and where it was compiled. Cards lie in the
+A record lists what torch made the key from, and where the graph was compiled. Records lie in the
 live cache as graphs/KEY.json, and so travel in snapshots.
 """
 
@@ -13,22 +13,25 @@ import os
 import re
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..host import cpu
 from ..util.files import write_atomically
-from . import roots
-from .location import VARIABLES
+from . import confidential
 
 FOLDER = "graphs"
 _PART = re.compile(r"^\[(\w{20,})\] (\w+(?:\[[^\]\n]*\])?): ", re.MULTILINE)
 _MOST_TEXT = 400
-_SETTING = re.compile(
-    r"(TORCHINDUCTOR|TORCHDYNAMO|TORCH_COMPILE|TORCH_ALLOW|TRITON|ATEN|NVIDIA_TF32)_\w+"
-    r"|(OMP|MKL)_NUM_THREADS|CC|CXX"
-)
-_NEVER = re.compile(r".*(_DIR|_HOST|_PORT|_URL|_HOME|_TOKEN|COMPILE_THREADS|LIBCUDA_PATH)")
+
+
+def _settings_in(env: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in env.items()
+        if confidential.is_plain_setting(name, value) and not name.endswith("COMPILE_THREADS")
+    }
 
 
 class GraphKey(NamedTuple):
@@ -44,9 +47,10 @@ class GraphKey(NamedTuple):
     def parse(cls, text: str | bytes) -> GraphKey | None:
         with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
             data = json.loads(text)
-            tables = [{str(k): str(v) for k, v in data[n].items()} for n in ("parts", "variables")]
-            texts = [str(data[name]) for name in ("key", "cache", "cpu", "stack")]
-            return cls(texts[0], float(data["made"]), tables[0], tables[1], *texts[1:])
+            parts = {str(name): str(value) for name, value in data["parts"].items()}
+            where = [str(data[name]) for name in ("cache", "cpu", "stack")]
+            variables = _settings_in(data["variables"])
+            return cls(str(data["key"]), float(data["made"]), parts, variables, *where)
         return None
 
 
@@ -78,7 +82,7 @@ def _autograd_settings() -> dict[str, str]:
 
 
 def _cpu() -> str:
-    features = hashlib.sha256(roots.cpu_type().encode()).hexdigest()[:6]
+    features = hashlib.sha256(cpu.identity().encode()).hexdigest()[:6]
     return f"{cpu.name()} (features {features})"
 
 
@@ -91,17 +95,13 @@ def _stack(live: str) -> str:
 
 def make(key: str, details: str, live: str) -> GraphKey:
     parts = parts_of(details)
-    variables = {
-        name: value
-        for name, value in os.environ.items()
-        if _SETTING.fullmatch(name) and not (_NEVER.fullmatch(name) or name in VARIABLES)
-    }
     parts |= _autograd_settings() if "autograd_config" in parts else {}
     where = (os.path.basename(live), _cpu(), _stack(live))
-    return GraphKey(key, time.time(), parts, variables, *where)
+    return GraphKey(key, time.time(), parts, _settings_in(os.environ), *where)
 
 
-def keep(card: GraphKey, live: str) -> None:
-    """The first card of a key stays: its time says since when the cache has had that graph."""
-    if not (path := Path(live, FOLDER, f"{card.key}.json")).exists():
-        write_atomically(path, json.dumps(card._asdict()))
+def keep(key: GraphKey, live: str) -> Path:
+    """The first record of a key stays: its time says since when the cache has had that graph."""
+    if not (path := Path(live, FOLDER, f"{key.key}.json")).exists():
+        write_atomically(path, json.dumps(key._asdict()))
+    return path

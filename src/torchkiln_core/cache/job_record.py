@@ -15,7 +15,7 @@ from typing import Any
 
 from ..util.files import write_atomically
 from . import graph_keys, integrity
-from .listener import Report
+from .reports import Report
 
 FOLDER = "jobs"  # beside the live caches, and beside the snapshots
 FORMAT = 1
@@ -32,7 +32,7 @@ class Graph:
     status: str = "hit"  # or miss, or uncached
     seconds: float = 0.0
     reason: str = ""  # why torch will not cache it
-    card: dict[str, Any] | None = None  # of the first key that missed
+    card: dict[str, Any] | None = None  # the first key that missed, as a GraphKey
 
 
 def _now_compiling() -> str:
@@ -75,23 +75,28 @@ class JobRecord:
             self.graphs.append(known := Graph(name, time.time()))
         return known
 
-    def hear(self, report: Report) -> None:
+    def hear(self, report: Report) -> Path | None:
+        """Returns the file of a graph's key, if this job is the one that compiles the graph."""
         with self._lock:
             self.add_times()
             graph = self._graph(report)
             if report.kind == "details":
                 self._details[report.key] = report.text
-                return
+                return None
             details = self._details.pop(report.key, "")
             if report.kind == "bypass":
                 graph.status, graph.reason = "uncached", graph.reason or report.text[:400]
             elif report.kind == "miss" and graph.status == "hit":
                 graph.status = "miss"
             # Under DDP one compile has a key for each bucket. A key's first letter names its cache.
-            if details and (not graph.card or graph.card["key"][:1] == report.key[:1]):
-                card = graph_keys.make(report.key, details, self.live)
-                graph.card = graph.card or (card._asdict() if report.kind == "miss" else None)
-                graph_keys.keep(card, self.live)
+            if not details or (graph.card and graph.card["key"][:1] != report.key[:1]):
+                return None
+            key = graph_keys.make(report.key, details, self.live)
+            path = graph_keys.keep(key, self.live)
+            if report.kind != "miss":
+                return None
+            graph.card = graph.card or key._asdict()
+            return path
 
     def add_times(self) -> None:
         with self._lock:

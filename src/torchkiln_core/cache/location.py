@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import itertools
 import os
 import shutil
@@ -10,10 +12,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Callable
 
-from ..host import folders, launcher
+from ..host import cpu, folders, launcher, ownership
 from ..host.folders import Folder
+from ..host.resources import read_text
 from ..image import layout
-from ..image.packages import Packages
+from ..image.packages import Packages, version_file
 from . import roots
 from .pruning import DEFAULT_CAP, parse_size
 
@@ -27,10 +30,28 @@ VARIABLES = {
     "VLLM_CACHE_ROOT": "vllm",
     "FLASHINFER_WORKSPACE_BASE": "flashinfer",
 }
+FOR_GRAPHS = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 PRECOMPILE = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
 NETWORK_RISK = "nodes that share it can fail with stale file handles; a local disk is safer"
 _SWITCH = {"": None, "auto": None} | dict.fromkeys(("on", "1", "true", "yes"), True)
 _SWITCH |= dict.fromkeys(("off", "0", "false", "no"), False)
+
+
+def assemblers_named_in(env: Mapping[str, str]) -> dict[str, str]:
+    """Each ptxas that one of Triton's variables names: its path, size, and a hash of its ends.
+
+    A program's build id lies near its start, and reading all of it would slow every job.
+    """
+    found = {}
+    for name in sorted(name for name in env if name.startswith("TRITON_PTXAS")):
+        if os.path.isfile(path := os.path.realpath(env[name])):
+            size = os.path.getsize(path)
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                start = file.read(1 << 16)
+                file.seek(max(0, size - (1 << 16)))
+                digest = hashlib.sha256(start + file.read()).hexdigest()[:12]
+                found[name] = f"{path} {size} {digest}"
+    return found
 
 
 def flag_to_add() -> str:
@@ -66,7 +87,12 @@ class Location:
     @cached_property
     def store(self) -> str | None:
         """This uid's folder for snapshots. It need not be writable: a job then only restores."""
-        return roots.private_folder(self.env["TORCHKILN_CACHE"]) if self.uses_snapshots else None
+        if not self.uses_snapshots:
+            return None
+        root = self.env["TORCHKILN_CACHE"]
+        if not (private := roots.private_folder(root)):
+            self.warn(f"TORCHKILN_CACHE={root} {roots.why_not_private(root)}, so it is not used")
+        return private
 
     def _roots(self) -> list[str]:
         asked = self.env.get("TORCHKILN_CACHE")
@@ -96,7 +122,8 @@ class Location:
                     problem := self._problem_of_named(root, folder := roots.examine_root(root))
                 ):
                     break
-                refused[folder.path] = f"{'TORCHKILN_CACHE=' * (root == asked)}{root} {problem}"
+                named = f"TORCHKILN_CACHE={root}" if root == asked else root
+                refused[folder.path] = f"{named} {problem}"
         else:
             if not (best := roots.choose(map(roots.examine_root, candidates))):
                 return None
@@ -114,17 +141,22 @@ class Location:
 
     @cached_property
     def live(self) -> str | None:
-        """Where compiled code goes: one folder for each toolchain and CPU type."""
+        """Where compiled code goes: one folder for each toolchain, ptxas and type of CPU."""
         if self.private is None:
             return None
-        # Triton's and the extensions' own keys leave out the compiler, and torch's version.
-        named = (self.env.get("CC") or "gcc", self.env.get("CXX") or "g++")
-        paths = [shutil.which(name, path=self.env.get("PATH", os.defpath)) or "" for name in named]
-        paths += [f"{self.packages.origin_of(n)}/{n}/__init__.py" for n in ("torch", "triton")]
-        infos = {p: os.stat(p) for p in map(os.path.realpath, paths) if os.path.isfile(p)}
-        marks = [f"{path} {info.st_size} {int(info.st_mtime)}" for path, info in infos.items()]
-        name = roots.namespace(self.packages.stack.toolchain, roots.cpu_type(), *marks)
-        return f"{self.private.path}/{name}"
+        # Triton's own key leaves out the compiler and torch, and a graph's leaves out ptxas.
+        marks = [cpu.identity(), *assemblers_named_in(self.env).values()]
+        for name in (self.env.get("CC") or "gcc", self.env.get("CXX") or "g++"):
+            if found := shutil.which(name, path=self.env.get("PATH", os.defpath)):
+                info = os.stat(path := os.path.realpath(found))
+                marks.append(f"{path} {info.st_size} {int(info.st_mtime)}")
+        for package in ("torch", "triton"):
+            folder = os.path.realpath(self.packages.folder_of(package))
+            marks += [folder, read_text(version_file(package, folder))]
+            with contextlib.suppress(OSError):  # a reinstall of the same release changes it
+                marks.append(str(int(os.path.getmtime(f"{folder}/__init__.py"))))
+        digest = hashlib.sha256("\n".join(marks).encode(errors="replace")).hexdigest()[:10]
+        return f"{self.private.path}/{roots.FORMAT}-{self.packages.stack.toolchain}-{digest}"
 
     def cap(self, size: str | None = None) -> int:
         """The most bytes of compiled code to keep. Raises ValueError."""
@@ -134,7 +166,7 @@ class Location:
         if self.may_write:
             if self.private and path.startswith(self.private.path + "/"):
                 os.makedirs(self.private.path, 0o700, exist_ok=True)
-                if not folders.is_private(self.private.path):  # another user made it first
+                if not ownership.is_private(self.private.path):  # another user made it first
                     raise PermissionError(f"{self.private.path} is not private")
             os.makedirs(path, 0o700, exist_ok=True)
         return path

@@ -18,9 +18,9 @@ DEFAULT_CAP = "10G"
 # A bare number up to this is refused. Nobody means so few bytes, and it would empty the cache.
 NEEDS_A_UNIT = 1_000_000
 IN_USE = ".in-use"
-LEDGER = ".restored"  # a line for each snapshot that was unpacked; `!` marks a damaged one
+JOBS = "jobs"  # in a live cache: folders that serve one running job each
 # In these, an entry is a folder whose files belong together.
-_BY_FOLDER = ("triton", "extensions", "vllm", "flashinfer", "built")
+_BY_FOLDER = ("triton", "extensions", "vllm", "flashinfer", "built", JOBS)
 
 
 class Entry(NamedTuple):
@@ -44,7 +44,7 @@ def _made_by_us(private: str) -> list[Path]:
     return [
         path
         for path in namespaces(private)
-        if any(os.path.lexists(path / name) for name in (IN_USE, LEDGER, "inductor", "triton"))
+        if any(os.path.lexists(path / name) for name in (IN_USE, "inductor", "triton"))
     ]
 
 
@@ -112,18 +112,20 @@ def prune(private: str, cap: int, *, mend: bool = False) -> Pruned:
         for namespace in _made_by_us(private):
             lock = held.enter_context((namespace / IN_USE).open("a"))
             idle = _lock_if_idle(lock.fileno())
+            if idle:
+                _remove(namespace / JOBS)
             found = entries(namespace)  # first, since checking a file counts as a use of it
             if idle and mend:
                 for path in damaged(namespace):
                     _remove(path)
-            removable += found if idle else []
+            if idle:
+                removable += found
+            else:
+                busy += 1
             total += sum(entry.size for entry in found)
-            busy += not idle
         evicted = to_evict(removable, total, cap)
         for entry in evicted:
             _remove(entry.path)
-        for namespace in _made_by_us(private) if evicted or mend else ():
-            integrity.discard(str(namespace / LEDGER))  # so that snapshots fill the gaps again
     freed = sum(entry.size for entry in evicted)
     return Pruned(freed, total - freed, busy)
 

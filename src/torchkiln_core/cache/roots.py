@@ -1,4 +1,4 @@
-"""Where the live cache goes.
+"""Choose the root: the place that holds a user's cache.
 
 ROOT/torchkiln-UID/            private to one uid
     v1-TOOLCHAIN-CPU/          compiled code: inductor/, triton/, extensions/, ...
@@ -7,11 +7,10 @@ ROOT/torchkiln-UID/            private to one uid
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
-from ..host import cpu, folders
+from ..host import folders, ownership
 from ..host.folders import MB, Folder
 from ..image import layout
 from ..util.errors import Problem
@@ -30,11 +29,17 @@ SCRATCH_VARIABLES = (
 
 def private_folder(root: str) -> str | None:
     """Our folder under `root`. One that someone else owns or can write is passed over."""
+    if ownership.how_others_could_swap(root):
+        return None
     for suffix in ("", *(f".{number}" for number in range(1, 10))):
         path = os.path.join(os.path.abspath(root), f"torchkiln-{os.geteuid()}{suffix}")
-        if not os.path.lexists(path) or folders.is_private(path):
+        if not os.path.lexists(path) or ownership.is_private(path):
             return path
     return None
+
+
+def why_not_private(root: str) -> str:
+    return ownership.how_others_could_swap(root) or "holds only folders that others can write"
 
 
 def examine_root(root: str) -> Folder:
@@ -42,7 +47,7 @@ def examine_root(root: str) -> Folder:
         return folders.examine(root)
     if private := private_folder(root):
         return folders.examine(private)
-    return Folder(root, Problem("denied", "holds only folders that others can write"), 0, "")
+    return Folder(root, Problem("denied", why_not_private(root)), 0, "")
 
 
 def default_roots(env: Mapping[str, str]) -> Iterator[str]:
@@ -68,17 +73,6 @@ def choose(candidates: Iterable[Folder]) -> Folder | None:
                 return folder
             cramped.append(folder)
     return max(cramped, key=lambda folder: folder.free, default=None)
-
-
-def cpu_type() -> str:
-    """The CPU's model and features. Inductor and DeepSpeed compile with -march=native."""
-    return cpu.identity()
-
-
-def namespace(toolchain: str, *distinctions: str) -> str:
-    """The name of a live cache. Code is shared only where all of these are the same."""
-    key = hashlib.sha256("\0".join(distinctions).encode(errors="replace")).hexdigest()[:10]
-    return f"{FORMAT}-{toolchain}-{key}"
 
 
 def scratch_root(env: Mapping[str, str]) -> Folder | None:

@@ -19,7 +19,7 @@ def _folders() -> dict[str, str]:
     try:
         if "python-path" not in job.skipped:
             python_path.choose_torch_and_triton(job)
-        return {name: f"{job.packages.origin_of(name)}/{name}" for name in ("torch", "triton")}
+        return {name: job.packages.folder_of(name) for name in ("torch", "triton")}
     except FileNotFoundError:
         raise KilnError("this is not a torchkiln image", "Run it in one.") from None
 

@@ -10,10 +10,12 @@ MACHINE = os.uname().machine
 SYSTEM_LIBRARIES = f"/usr/lib/{MACHINE}-linux-gnu"
 PLATFORM = "linux/" + {"x86_64": "amd64", "aarch64": "arm64"}.get(MACHINE, MACHINE)
 SLOWER_IF_EMULATED = 10
+_ARM_NAME = ("CPU implementer", "CPU part")
 # The lines of /proc/cpuinfo that tell what a CPU can run: x86's, and then Arm's.
 _IDENTITY = (
     *("vendor_id", "cpu family", "model", "flags"),
-    *("CPU implementer", "CPU part", "Features"),
+    *_ARM_NAME,
+    "Features",
 )
 
 
@@ -29,18 +31,18 @@ def _first_core() -> str:
 
 def identity_in(cpuinfo: str, machine: str) -> str:
     lines = [line for line in cpuinfo.splitlines(True) if line.split(":")[0].strip() in _IDENTITY]
-    # An emulator may show the real CPU's lines. x86's text is as the first release hashed it.
-    return "".join(lines) + machine * (machine != "x86_64")
+    return "".join(lines) + machine  # an emulator may show the real CPU's lines
 
 
 def identity() -> str:
+    """The model and its features. Inductor and DeepSpeed compile with -march=native."""
     return identity_in(_first_core(), MACHINE)
 
 
 def name_in(cpuinfo: str, machine: str) -> str:
     """Arm's kernel gives numbers for the maker and the core, and no name."""
     fields = dict(re.findall(r"(?m)^(.*?)\s*: (.*)$", cpuinfo))
-    numbers = [f"{key[4:]} {fields[key]}" for key in _IDENTITY[4:6] if key in fields]
+    numbers = [f"{key.removeprefix('CPU ')} {fields[key]}" for key in _ARM_NAME if key in fields]
     return str(fields.get("model name") or ", ".join([machine, *numbers]))
 
 

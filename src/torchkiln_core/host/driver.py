@@ -9,7 +9,7 @@ import _ctypes
 import ctypes
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from ..util.versions import Version, numbers
 from . import elf
 from .cpu import SYSTEM_LIBRARIES
 
-LIBCUDA = "libcuda.so.1"
+LIBCUDA, NVML = "libcuda.so.1", "libnvidia-ml.so.1"
 # Where runtimes put the driver without telling the loader: Apptainer, GKE, WSL, NixOS, others.
 FOLDERS = (
     "/.singularity.d/libs",
@@ -122,17 +122,27 @@ def has_device() -> bool:
     return any(os.access(f"/dev/{name}", os.R_OK) for name in names)
 
 
-def architectures() -> list[int]:
-    """The GPUs' compute capabilities, such as 90, by NVML. That takes tens of milliseconds."""
+class Gpu(NamedTuple):
+    architecture: int  # its compute capability, such as 90
+    uuid: str
+
+
+def installed(folder: str = "") -> list[Gpu]:
+    """The GPUs in the order of the PCI bus, by NVML. That takes tens of milliseconds.
+
+    `folder` is the driver's, which the loader may not know.
+    """
+    beside_driver = os.path.join(folder, NVML)
     try:
-        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        nvml = ctypes.CDLL(beside_driver if folder and os.path.exists(beside_driver) else NVML)
     except OSError:
         return []
     if nvml.nvmlInit_v2():
         return []
     count, major, minor, device = ctypes.c_uint(), ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
+    uuid = ctypes.create_string_buffer(96)
     nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
-    found = set()
+    found = []
     for index in range(count.value):
         if not (
             nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(device))
@@ -140,9 +150,35 @@ def architectures() -> list[int]:
                 device, ctypes.byref(major), ctypes.byref(minor)
             )
         ):
-            found.add(10 * major.value + minor.value)
+            nvml.nvmlDeviceGetUUID(device, uuid, len(uuid))
+            found.append(Gpu(10 * major.value + minor.value, uuid.value.decode()))
     nvml.nvmlShutdown()
-    return sorted(found)
+    return found
+
+
+def visible_among(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[Gpu]:
+    """Those that CUDA_VISIBLE_DEVICES names; all of them if it names one that NVML does not list.
+
+    CUDA numbers the fastest GPU first, which is taken to be the newest.
+    """
+    numbered = list(gpus)
+    if env.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        numbered.sort(key=lambda gpu: -gpu.architecture)
+    visible = []
+    for name in map(str.strip, env.get("CUDA_VISIBLE_DEVICES", "").split(",")):
+        named = [
+            gpu
+            for number, gpu in enumerate(numbered)
+            if name == str(number) or (name.startswith("GPU-") and gpu.uuid.startswith(name))
+        ]
+        if not named:
+            return list(gpus)
+        visible += named
+    return visible
+
+
+def architectures() -> list[int]:
+    return sorted({gpu.architecture for gpu in installed()})
 
 
 @dataclass
@@ -159,8 +195,11 @@ class Gpus:
     @cached_property
     def are_visible(self) -> bool:
         on_wsl = os.path.exists("/dev/dxg")
-        return bool(self.driver) and (on_wsl or has_device()) and not gpus_hidden(self.env)
+        return (on_wsl or has_device()) and not gpus_hidden(self.env) and bool(self.driver)
 
     @cached_property
     def architectures(self) -> list[int]:
-        return architectures() if self.are_visible else []
+        if not (self.are_visible and self.driver):
+            return []
+        gpus = visible_among(installed(os.path.dirname(self.driver.path)), self.env)
+        return sorted({gpu.architecture for gpu in gpus})

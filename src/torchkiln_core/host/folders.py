@@ -10,7 +10,6 @@ import mmap
 import os
 import shutil
 import socket
-import stat
 from collections.abc import Collection, Iterator, Sequence
 from typing import Callable, NamedTuple
 
@@ -29,7 +28,7 @@ NETWORK_KINDS = frozenset(
 _UNLIMITED = 1 << 40
 _USUAL_FILE = 128 << 10  # bytes: a kernel's files, and the folders that hold them, on average
 # Folders on a mount that does not answer. Looking at one would hang.
-unresponsive: set[str] = set()
+_unresponsive: set[str] = set()
 _DEAD = Problem("unresponsive", "does not answer")
 _NOEXEC = Problem("noexec", "is mounted noexec")
 _mounts = functools.cache(read_mounts)  # start-up asks about many folders
@@ -88,8 +87,13 @@ def _unwritable(error: OSError) -> Problem:
     return Problem(ids.get(error.errno or 0, "read-only"), f"can't be written ({error.strerror})")
 
 
+def keep_away_from(dead: Collection[str]) -> None:
+    """No probe of this process looks at these folders again."""
+    _unresponsive.update(dead)
+
+
 def answers(path: str) -> bool:
-    return not any(is_inside(path, folder) for folder in unresponsive)
+    return not any(is_inside(path, folder) for folder in _unresponsive)
 
 
 def write_problem(path: str) -> Problem | None:
@@ -161,16 +165,3 @@ def examine(path: str) -> Folder:
     # Some file systems, such as ramfs and btrfs, count no blocks or no inodes at all.
     free = space.f_bavail * space.f_frsize if space.f_blocks else _UNLIMITED
     return Folder(path, None, free, kind, space.f_favail if space.f_files else _UNLIMITED, lacks)
-
-
-def _is_opened_by_kubernetes(info: os.stat_result) -> bool:
-    """At each start, a pod's `fsGroup` makes every folder of a volume set-gid, and that group's."""
-    is_in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
-    return is_in_pod and bool(info.st_mode & stat.S_ISGID) and info.st_gid in os.getgroups()
-
-
-def is_private(path: str) -> bool:
-    """A real folder that only this uid can write; in a pod, its `fsGroup` may too."""
-    info = os.lstat(path)
-    others = 0o002 if _is_opened_by_kubernetes(info) else 0o022
-    return stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid() and not info.st_mode & others

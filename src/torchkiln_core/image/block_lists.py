@@ -85,11 +85,14 @@ def key() -> str:
     return f"script-{zlib.crc32(os.fsencode(script)):08x}"
 
 
-def record(live: Path) -> None:
+def record(live: Path) -> str:
+    """Keep this process's list in the live cache, and return its name there."""
     text = text_of({**_of_libraries(), **of_modules()})
     # Named by its rough size, so that like jobs do not add a list each.
-    if not (path := live / FOLDER / key() / f"{text.count(chr(10)) // 100}.txt").exists():
-        write_atomically(path, text)
+    name = f"{FOLDER}/{key()}/{len(text.splitlines()) // 100}.txt"
+    if not (live / name).exists():
+        write_atomically(live / name, text)
+    return name
 
 
 def lists_in(live: Path) -> list[Path]:

@@ -19,8 +19,8 @@ from . import layout
 
 FORMAT = 1
 
-# What runtimes create or replace in a container. A list may gain only what no image holds: anything
-# else would change the digests of released images.
+# What runtimes create or replace in a container, and the manifest leaves out. Add a path here only
+# if no released image has such a file: otherwise that image would no longer match its digest.
 INJECTED = frozenset(
     {
         layout.MANIFEST,

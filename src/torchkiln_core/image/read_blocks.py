@@ -1,7 +1,8 @@
 """Read the blocks that some lists name, so that the job finds them in memory.
 
-Usage: read_blocks.py THREADS PARENT LIST... It is a program of its own, since a job's threads would
-wait for its interpreter's lock after every read. It imports next to nothing, and ends with the job.
+Usage: read_blocks.py THREADS LIST... It is a program of its own, since a job's threads would
+wait for its interpreter's lock after every read. It imports next to nothing. It ends early if its
+standard input is closed.
 """
 
 from __future__ import annotations
@@ -21,7 +22,8 @@ def pieces(text: str) -> list[tuple[str, int, int]]:
     for line in text.split("\n"):
         path, _, ranges = line.partition("\t")
         if path.startswith(("/opt/", "/usr/", sys.base_prefix)) and "/../" not in path:
-            found += [(path, 0, 0)] * (not ranges)
+            if not ranges:
+                found.append((path, 0, 0))
             for first, _, last in (each.partition("-") for each in ranges.split()):
                 if first.isdecimal() and last.isdecimal() and int(last) < 1 << 16:
                     starts = range(int(first), int(last) + 1, MOST_BLOCKS)
@@ -38,7 +40,13 @@ def _read(path: str, first: int, count: int) -> None:
             os.close(descriptor)
 
 
-def main(threads: int, parent: int, lists: list[str]) -> None:
+def _end_with_the_job() -> None:
+    os.read(0, 1)
+    os._exit(0)
+
+
+def main(threads: int, lists: list[str]) -> None:
+    _thread.start_new_thread(_end_with_the_job, ())
     todo: dict[tuple[str, int, int], None] = {}
     for name in lists:
         with open(name, errors="replace") as file:
@@ -47,8 +55,6 @@ def main(threads: int, parent: int, lists: list[str]) -> None:
 
     def work(running: _thread.LockType) -> None:
         for piece in queue:
-            if os.getppid() != parent:
-                break
             try:
                 _read(*piece)
             except (OSError, ValueError):  # a list may be of another image
@@ -64,4 +70,4 @@ def main(threads: int, parent: int, lists: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
+    main(int(sys.argv[1]), sys.argv[2:])

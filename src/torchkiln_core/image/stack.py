@@ -9,15 +9,12 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ..compat import ptxas
 from ..host import cpu, probes
 from ..util.versions import Version, numbers, release
-from . import layout
-
-_IN_KEYS = (".py", ".so", ".cpp", ".h", ".ld")  # what torch and Triton hash for their keys
+from . import layout, triton_key
 
 
 class Stack(NamedTuple):
@@ -30,7 +27,7 @@ class Stack(NamedTuple):
     libraries: dict[str, str]  # a library's name, and our file of it
     newest_glibcxx: str
     toolchain: str  # changes whenever compiled code might
-    surveys: dict[str, str]  # of torch and Triton, as they were when their keys were recorded
+    triton_files: str  # their state when Triton's key was recorded
 
     @property
     def triton(self) -> tuple[int, int]:
@@ -51,68 +48,18 @@ def normal_name(distribution: str) -> str:
     return re.sub(r"[-.]", "_", distribution).lower()
 
 
-def files_in_key(package: str) -> Iterator[os.DirEntry[str]]:
-    folders = [package]
-    while folders:
-        for entry in os.scandir(folders.pop()):
-            if entry.name.endswith(_IN_KEYS):
-                yield entry
-            elif entry.is_dir() and entry.name not in ("__pycache__", "include"):
-                folders.append(entry.path)
-
-
-def survey(package: str) -> tuple[str, float]:
-    """A hash of the names, sizes and times of a package's files, and the time of the newest.
-
-    Only a `.py` file's time is hashed, since only those are the same in every build.
-    """
-    lines, newest = [], 0.0
-    for entry in files_in_key(package):
-        info = entry.stat()
-        time = int(info.st_mtime) if entry.name.endswith(".py") else 0
-        lines.append(f"{entry.path} {info.st_size} {time}")
-        newest = max(newest, info.st_mtime)
-    return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest(), newest
-
-
-def _keys() -> dict[str, dict[str, str]]:
-    """The keys that images/scripts/stack/record-keys.py wrote, by package and then by module."""
-    with open(layout.KEYS) as file:
-        return dict(json.load(file))
-
-
-def recorded_key(ours: Stack, package: str) -> str | None:
-    """torch's or Triton's hash of itself, while every file that it was made from is as it was."""
-    found, newest = survey(f"{ours.site}/{package}")
-    is_unchanged = found == ours.surveys[package] and newest <= os.stat(layout.STACK).st_mtime
-    return next(iter(_keys()[package].values()), None) if is_unchanged else None
-
-
-def drop_outdated_keys(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """Given two manifests' files, forget the key of each package that changed, and name those.
-
-    This goes by content: a derived image's build may reset the times, and survey the files anew.
-    """
-    if not os.path.exists(layout.KEYS):
-        return []
-    changed = [path for path, _ in before.items() ^ now.items() if path.endswith(_IN_KEYS)]
-    keys, site = _keys(), load().site
-    outdated = [
-        name
-        for name, key in keys.items()
-        if key and any(path.startswith(f"{site}/{name}/") for path in changed)
-    ]
-    if outdated:
-        with open(layout.KEYS, "w") as file:
-            json.dump(keys | {name: {} for name in outdated}, file, sort_keys=True)
-    return outdated
+def assemblers_of_triton(folder: str, triton: Version) -> list[probes.Ptxas]:
+    """The copies of ptxas that the Triton in this folder brings."""
+    paths = sorted(glob.glob(f"{glob.escape(folder)}/*/*/bin/ptxas*"))  # then ptxas-blackwell
+    found = zip(map(probes.examine_ptxas, paths), ptxas.variables(triton))
+    return [each._replace(default_for=variable) for each, variable in found if each]
 
 
 def _assemblers(site: str, triton: Version) -> list[probes.Ptxas]:
-    own = sorted(glob.glob(f"{site}/triton/**/ptxas*", recursive=True))  # then ptxas-blackwell
-    variables = dict(zip(own, ptxas.variables(triton)))
-    found = map(probes.examine_ptxas, [f"{layout.CUDA_HOME}/bin/ptxas", *own, layout.ADDED_PTXAS])
-    return [each._replace(default_for=variables.get(each.path)) for each in found if each]
+    toolkits = probes.examine_ptxas(f"{layout.CUDA_HOME}/bin/ptxas")
+    added = probes.examine_ptxas(layout.ADDED_PTXAS)
+    found = [toolkits, *assemblers_of_triton(f"{site}/triton", triton), added]
+    return [each for each in found if each]
 
 
 def _observe() -> Stack:
@@ -137,7 +84,6 @@ def _observe() -> Stack:
     compiler = probes.run(["gcc", "--version"]).stdout
     held = {n: v for n, v in versions.items() if n.startswith(("torch", "triton", "nvidia"))}
     glibc = os.confstr("CS_GNU_LIBC_VERSION")
-    # As the first release made it, so that its caches are found. A graph's own key names its ptxas.
     identity = json.dumps([held, compiler, sys.version, glibc], sort_keys=True)
     return Stack(
         site=site,
@@ -149,7 +95,7 @@ def _observe() -> Stack:
         libraries=libraries,
         newest_glibcxx=max(glibcxx, key=numbers),
         toolchain=f"{variant['name']}-{hashlib.sha256(identity.encode()).hexdigest()[:10]}",
-        surveys={name: survey(f"{site}/{name}")[0] for name in ("torch", "triton")},
+        triton_files=triton_key.state_of_files(site)[0],
     )
 
 

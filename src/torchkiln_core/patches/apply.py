@@ -9,6 +9,7 @@ import sys
 import traceback
 from typing import Any, Callable
 
+from ..cache.job_cache import JobCache
 from ..util.notices import tell
 from ..util.versions import release
 from . import status
@@ -24,17 +25,14 @@ def switch_names() -> list[str]:
     return [*dict.fromkeys(patch.group for patch in PATCHES.values()), *PATCHES]
 
 
-def modules() -> set[str]:
-    """The modules whose import must go through `execute`."""
-    wanted = (patch for patch in PATCHES.values() if not status.is_switched_off(patch))
-    return {target.module for patch in wanted for target in patch.targets}
-
-
 def _warn(patch: Patch, fault: Exception) -> None:
     if patch.id not in _warned:
         _warned.add(patch.id)
+        outcome = (
+            patch.otherwise() if patch.otherwise else f"{patch.package}'s own code ran instead"
+        )
         tell(
-            f"the patch {patch.id} failed, so {patch.package}'s own code ran instead: {fault!r}. "
+            f"the patch {patch.id} failed, so {outcome}: {fault!r}. "
             f"Please report this. TORCHKILN_SKIP={patch.id} switches it off"
         )
 
@@ -114,14 +112,31 @@ def _targets_to_change(patch: Patch, module: str) -> list[Target]:
     return [target for target in targets if target.module == module]
 
 
-def execute(module: Any, run: Callable[[Any], None]) -> None:
-    """Run a module that is being imported, and patch it."""
-    chosen = [(patch, _targets_to_change(patch, module.__name__)) for patch in PATCHES.values()]
-    for patch, targets in chosen:
-        for target in targets:
-            if target.attribute == IMPORT:
-                run = wrapped(patch, run, target.function)
-    run(module)
-    for patch, targets in chosen:
-        if targets:
-            install(patch, targets, module)
+class Patcher:
+    def __init__(self, cache: JobCache) -> None:
+        self._cache = cache
+
+    def modules(self) -> set[str]:
+        """The modules whose import must go through `execute`."""
+        wanted = (patch for patch in PATCHES.values() if not status.is_switched_off(patch))
+        return {target.module for patch in wanted for target in patch.targets}
+
+    def _given_the_cache(self, target: Target) -> Target:
+        if not target.takes_cache:
+            return target
+        return target._replace(function=functools.partial(target.function, self._cache))
+
+    def execute(self, module: Any, run: Callable[[Any], None]) -> None:
+        """Run a module that is being imported, and patch it."""
+        chosen = [
+            (patch, list(map(self._given_the_cache, _targets_to_change(patch, module.__name__))))
+            for patch in PATCHES.values()
+        ]
+        for patch, targets in chosen:
+            for target in targets:
+                if target.attribute == IMPORT:
+                    run = wrapped(patch, run, target.function)
+        run(module)
+        for patch, targets in chosen:
+            if targets:
+                install(patch, targets, module)

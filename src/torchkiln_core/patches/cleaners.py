@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
 import inspect
 import os
-import shutil
 import sys
 import tempfile
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Callable
 
 from ..cache import integrity
-from ..cache.location import VARIABLES
+from ..cache.location import FOR_GRAPHS, VARIABLES
+from ..util.files import remove_at_exit
 from ..util.notices import tell
 from .declare import GUARDS, Patch, Target
 from .extensions import BUILDER
@@ -27,22 +27,20 @@ _last_written = threading.local()
 _tell_once = functools.cache(tell)
 
 
-def _remove_at_exit(folder: str, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _leave_the_cache() -> None:
-    """Compile in a temporary folder for the rest of the job.
-
-    A cleaner that comes more often than a compile takes would never let one finish in the cache.
-    """
-    folder = tempfile.mkdtemp(prefix="torchkiln-job-")
-    atexit.register(_remove_at_exit, folder, os.getpid())
-    for name in list(VARIABLES)[:3]:  # Inductor's, Triton's and the extensions'
+def compile_in(folder: str, variables: Iterable[str]) -> None:
+    """Point these variables below the folder, for the rest of the job."""
+    for name in variables:
         os.environ[name] = f"{folder}/{VARIABLES[name]}"
     if inductor := sys.modules.get(CODECACHE):
         _forget_answers_of(inductor.cache_dir)
+
+
+def _leave_the_cache() -> None:
+    """A cleaner that comes more often than a compile takes would never let one finish there."""
+    folder = tempfile.mkdtemp(prefix="torchkiln-job-")
+    remove_at_exit(folder)
+    compile_in(folder, (*FOR_GRAPHS, "TORCH_EXTENSIONS_DIR"))
+    if inductor := sys.modules.get(CODECACHE):
         vars(inductor).update(_HEADER_DIR=f"{folder}/headers", _HEADER_LOCK_DIR=f"{folder}/headers")
     tell(f"the cache was emptied again, so this job now compiles in {folder}, which is not kept")
 

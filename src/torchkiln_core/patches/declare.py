@@ -8,6 +8,7 @@ from ..util.versions import Version
 
 # The groups. TORCHKILN_SKIP takes these names as well as the patches' ids.
 GUARDS, KEYS, SHORTCUTS, SHARING = "cache-guards", "cache-keys", "shortcuts", "sharing"
+CONFIDENTIAL = "confidential"
 IMPORT = "<import>"  # in place of an attribute: the call that runs the module's own code
 
 
@@ -20,6 +21,7 @@ class Target(NamedTuple):
     since: Version = (0, 0)
     before: Version = (999, 0)
     replaces: bool = False  # then `function` is called once, and returns the new value
+    takes_cache: bool = False  # then `function` gets the job's JobCache before all else
 
 
 class Patch(NamedTuple):
@@ -29,6 +31,11 @@ class Patch(NamedTuple):
     why: str
     upstream: str | None  # a report of the behaviour, where one is known
     targets: list[Target]  # all in one package
+    # Most patches stay off in code that they were not tested on. This one is tried in any release:
+    # results or secrets depend on it, or it only watches a function that every release has.
+    in_any_release: bool = False
+    # For a patch that keeps results right: what makes the job safe if it can't be applied.
+    otherwise: Callable[[], str] | None = None
 
     @property
     def package(self) -> str:

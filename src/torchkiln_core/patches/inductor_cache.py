@@ -13,6 +13,7 @@ from ..cache.locks import locked
 from .declare import GUARDS, Patch, Target
 
 CODECACHE = "torch._inductor.codecache"
+AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
 VEC_ISA = "torch._inductor.cpu_vec_isa"
 _GRAPHS = "torch._inductor.output_code"
 AUTOTUNE = "torch._inductor.runtime.autotune_cache"

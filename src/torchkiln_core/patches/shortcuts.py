@@ -5,7 +5,6 @@ They change no compiled code. Recorded answers serve only the image's own, unedi
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import gc
 import glob
@@ -16,7 +15,7 @@ import threading
 from typing import Any
 
 from ..cache.location import PRECOMPILE
-from ..image import stack
+from ..image import stack, triton_key
 from ..util import process
 from .declare import IMPORT, SHORTCUTS, Patch, Target
 from .inductor_cache import CODECACHE, VEC_ISA, codecache
@@ -63,23 +62,13 @@ def _is_the_images(package: str) -> bool:
 
 
 @functools.cache
-def _recorded_key(package: str) -> str | None:
-    return stack.recorded_key(_stack(), package) if _is_the_images(package) else None
+def _recorded_key() -> str | None:
+    ours = _stack()
+    return triton_key.recorded(ours.site, ours.triton_files) if _is_the_images("triton") else None
 
 
 def _triton_key(compute: Any) -> Any:
-    return _recorded_key("triton") or compute()
-
-
-def _torch_key(compute: Any) -> Any:
-    if not (key := _recorded_key("torch")):
-        return compute()
-    if not hasattr(codecache().torch_key, "set"):
-        return bytes.fromhex(key)
-    # From torch 2.8 a program may set a key of its own, and `set` then refuses ours.
-    with contextlib.suppress(AssertionError, RuntimeError):
-        codecache().torch_key.set(bytes.fromhex(key))
-    return compute()
+    return _recorded_key() or compute()
 
 
 def _is_ours(compiler: str) -> bool:
@@ -142,18 +131,10 @@ PATCHES = [
         targets=[Target(name, IMPORT, _import_without_collections) for name in _LARGE_IMPORTS],
     ),
     Patch(
-        "torch-key",
-        SHORTCUTS,
-        changes="torch's hash of itself is the one that it gave when the image was built.",
-        why="Every process that compiles would read and hash all of torch's modules.",
-        upstream="https://github.com/pytorch/pytorch/pull/137877",
-        targets=[Target(CODECACHE, "torch_key", _torch_key, since=(2, 3))],
-    ),
-    Patch(
         "triton-key",
         SHORTCUTS,
         changes="Triton's hash of itself is the one that it gave when the image was built.",
-        why="Every process that compiles would read and hash Triton's library, about 400 MB.",
+        why="Every process that compiles would read and hash Triton's library.",
         upstream="https://github.com/triton-lang/triton/issues/2008",
         targets=[
             Target("triton.compiler.compiler", "triton_key", _triton_key, (3, 0), (3, 5)),

@@ -1,4 +1,4 @@
-"""Whether a patch is on: only in the very code that it was tested on. Nothing here imports torch.
+"""Whether a patch is on in this torch or Triton. Nothing here imports them.
 
 tested.json holds, for each tested release, a hash of each module that a patch touches.
 scripts/test-patches.py writes it.
@@ -11,13 +11,13 @@ import hashlib
 import json
 import os
 import pkgutil
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..image.packages import version_in
 from ..util import switches
 from ..util.versions import release
-from .declare import Patch
+from .declare import Patch, Target
 
 ON, OFF, NOT_NEEDED, UNTESTED = "on", "off", "not-needed", "untested"
 
@@ -47,12 +47,7 @@ def hash_of(folder: str, module: str) -> str:
     return hashlib.sha256(_source(folder, module)).hexdigest()[:16]
 
 
-@functools.cache
-def version_of(package: str, folder: str) -> str:
-    """Without the local part, such as +cu130: those builds have the same Python code."""
-    source = _source(folder, "torch.version" if package == "torch" else package)
-    found = re.search(rb"""(?m)^__version__ *= *['"]([^'"+]+)""", source)
-    return found[1].decode() if found else ""
+version_of = functools.cache(version_in)
 
 
 def is_switched_off(patch: Patch) -> bool:
@@ -63,9 +58,16 @@ def in_code(patch: Patch, folder: str | None) -> Status:
     """The patch's status in this copy of its package, whatever the user has switched off."""
     if not (folder and (version := version_of(patch.package, folder))):
         return Status(UNTESTED, f"no release of {patch.package} was found")
-    name = f"{patch.package} {version}"
     if not (targets := patch.targets_in(release(version))):
-        return Status(NOT_NEEDED, f"{name} does not need it")
+        return Status(NOT_NEEDED, f"{patch.package} {version} does not need it")
+    found = _among_the_tested(patch, folder, version, targets)
+    if patch.in_any_release and found.status == UNTESTED:
+        return Status(ON, f"it applies to any release, though {found.detail}")
+    return found
+
+
+def _among_the_tested(patch: Patch, folder: str, version: str, targets: list[Target]) -> Status:
+    name = f"{patch.package} {version}"
     if not (hashes := _tested().get(patch.package, {}).get(version)):
         return Status(UNTESTED, f"it was not tested on {name}")
     for module in (target.module for target in targets):

@@ -1,13 +1,16 @@
-"""`torchkiln env`: the repaired settings, for a shell to evaluate."""
+"""The repaired settings, for `torchkiln env` and for the commands that look at a job's cache."""
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 
+from ..image import layout
 from ..util.notices import tell
 from ..util.switches import mode
 from .inherited import STATE
+from .job import Job
 from .repairs import REPAIRS
 from .runner import Runner
 
@@ -20,7 +23,7 @@ def shell_lines() -> list[str]:
     if mode() == "off":
         return ["# TORCHKILN=off: nothing is repaired"]
     runner, stages = Runner(), {repair.stage for repair in REPAIRS}
-    runner.within_deadline(lambda: runner.repair(stages, lambda e: tell(repr(e)), lambda _: None))
+    runner.repair(stages, lambda error: tell(repr(error)), after_each=lambda _: None)
     job, lines = runner.job, []
     for change in list(job.settings.changes):
         lines.append(_comment(f"{change.repair}: {change.why}"))
@@ -35,3 +38,13 @@ def shell_lines() -> list[str]:
         lines.append("# lets each Python process tell these settings from yours")
         lines.append(f"export {STATE}={shlex.quote(job.env[STATE])}")
     return lines
+
+
+def variables_of_a_job() -> dict[str, str]:
+    """The variables that a job would have here, as far as they decide which cache it uses."""
+    job = Job(dict(os.environ), act=False)
+    if mode() == "on" and os.path.exists(layout.STACK):
+        for repair in REPAIRS:
+            if repair.name == "ptxas" and repair.name not in job.skipped:
+                repair.run(job)
+    return dict(job.env)

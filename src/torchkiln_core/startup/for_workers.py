@@ -5,20 +5,24 @@ Workers end without Python's exit handlers, often the moment that their last tas
 
 from __future__ import annotations
 
-import os
+from collections.abc import Mapping
 from pathlib import Path
 
-from ..cache import pruning
-from ..cache.autosave import Keeper
+from ..cache import pruning, shared, stores
+from ..cache.autosave import Autosave
 from ..cache.location import Location
-from ..cache.warm_start import WarmStart
+from ..cache.saving import Journal
 from ..image.packages import Packages
 from ..util.switches import skipped
 
 
-def save(started: int, share_to: str | None) -> None:
-    cache, off = Location(os.environ, Packages()), skipped()
-    folder = Path(share_to) if share_to and "shared-cache" not in off else None
+def save(env: Mapping[str, str]) -> None:
+    cache, off = Location(env, Packages()), skipped()
     for live in pruning.namespaces(cache.private.path) if cache.private else ():
-        warm_start = WarmStart.of(live, None if "snapshots" in off else cache.store)
-        Keeper(warm_start, folder, None, False, started).finish()
+        autosave = Autosave(live)
+        if cache.store and "snapshots" not in off:
+            autosave.own_store = stores.own(cache.store, live.name)
+        if env.get(shared.OFFER_TO) and "shared-cache" not in off:
+            autosave.share_to = Path(env[shared.OFFER_TO])
+            autosave.journal = Journal(live, env[shared.JOB])
+        autosave.save_at_exit()

@@ -3,8 +3,6 @@
 import os
 import sys
 
-from .hook import Hook
-
 # A matched set, by module and distribution: another version of one breaks the others.
 PINNED = {name: name for name in ("torch", "triton", "torchvision")}
 PINNED |= {"torchgen": "torch", "functorch": "torch"}
@@ -33,15 +31,11 @@ def is_standard_library(entry: str) -> bool:
     return all(os.path.exists(f"{entry}/{name}") for name in ("os.py", "encodings"))
 
 
-def watch(hook: Hook, foreign: "list[str]") -> None:
-    """Have packages checked as they are imported, but drop a foreign standard library now."""
-    hook.watched |= {*PINNED, *NEEDED}
-    if libraries := [entry for entry in foreign if is_standard_library(entry)]:
-        # Our own imports must not come from there either.
-        whole = sys.path[:]
-        sys.path[:] = [e for e in whole if e.removesuffix("/lib-dynload") not in libraries]
-        try:
-            from .runner import drop_standard_libraries
-        finally:
-            sys.path[:] = whole
-        drop_standard_libraries(libraries)
+def foreign_entries() -> "list[str]":
+    """What PYTHONPATH and ~/.local put before the image's packages. A venv's don't count."""
+    named = [] if sys.flags.ignore_environment else os.environ.get("PYTHONPATH", "").split(":")
+    entries = {os.path.abspath(entry) for entry in named if entry}
+    if users_site := getattr(sys.modules.get("site"), "USER_SITE", None):
+        entries.add(users_site)
+    ours = tuple(prefix.rstrip("/") + "/" for prefix in (sys.prefix, sys.base_prefix))
+    return [entry for entry in sys.path if entry in entries and not entry.startswith(ours)]

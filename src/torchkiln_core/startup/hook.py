@@ -8,29 +8,21 @@ import os
 import sys
 
 from ..util.switches import mode, skipped
+from . import foreign_packages
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any, Callable
 
-# A library, and the stages of repairs that must come before it.
+# A library, and the stages of repairs that must come before it: see repairs/__init__.py.
 TRIGGERS = {
-    **dict.fromkeys(("torch", "deepspeed", "vllm", "flashinfer"), ("files", "stack")),
-    "triton": ("files", "stack", "kernels"),
+    **dict.fromkeys(("torch", "deepspeed", "vllm", "flashinfer"), ("results", "files", "stack")),
+    "triton": ("results", "files", "stack", "kernels"),
     **dict.fromkeys(("cupy", "numba", "matplotlib"), ("files",)),
     "huggingface_hub": ("hub",),
     **dict.fromkeys(("jupyter_core", "IPython"), ("base",)),  # they need a HOME
 }
-
-
-def foreign_entries() -> "list[str]":
-    """What PYTHONPATH and ~/.local put before the image's packages. A venv's don't count."""
-    named = [] if sys.flags.ignore_environment else os.environ.get("PYTHONPATH", "").split(":")
-    entries = {os.path.abspath(entry) for entry in named if entry}
-    entries.add(getattr(sys.modules.get("site"), "USER_SITE", None) or "\0")
-    ours = tuple(prefix.rstrip("/") + "/" for prefix in (sys.prefix, sys.base_prefix))
-    return [entry for entry in sys.path if entry in entries and not entry.startswith(ours)]
 
 
 class _Loader:
@@ -77,7 +69,14 @@ class Hook:
         try:
             from . import runner
 
-            return runner.before_import(self, name)
+            stages = TRIGGERS.get(name, ())
+            prepared = runner.before_import(name, stages, self.fault)
+            if prepared.patcher:
+                self.watched |= prepared.patcher.modules()
+                self.execute = prepared.patcher.execute
+            if prepared.ours:
+                self.hidden[foreign_packages.distribution_of(name)] = prepared.site
+            return prepared.ours
         except Exception as error:
             self.fault(error)
             return None
@@ -108,16 +107,40 @@ class Hook:
         return found
 
 
-def _save_for_workers(started: int, share_to: "str | None") -> None:
+def _watch_foreign_packages(hook: Hook, foreign: "list[str]") -> None:
+    """Have packages checked as they are imported, but drop a foreign standard library now."""
+    hook.watched |= {*foreign_packages.PINNED, *foreign_packages.NEEDED}
+    if libraries := list(filter(foreign_packages.is_standard_library, foreign)):
+        # Our own imports must not come from there either.
+        whole = sys.path[:]
+        sys.path[:] = [e for e in whole if e.removesuffix("/lib-dynload") not in libraries]
+        try:
+            from .runner import drop_standard_libraries
+        finally:
+            sys.path[:] = whole
+        drop_standard_libraries(libraries)
+
+
+def _save_for_workers(env: "dict[str, str]") -> None:
     has_pool = "multiprocessing.process" in sys.modules
-    if (
-        has_pool
-        and "torchkiln_core.cache.autosave" not in sys.modules
-        and "saving" not in skipped()
-    ):
+    if has_pool and "torch" not in sys.modules and "saving" not in skipped():
         from .for_workers import save
 
-        save(started, share_to)
+        save(env)
+
+
+def _prepare_to_save_for_workers() -> None:
+    import atexit
+
+    from ..cache import shared
+
+    shared.begin_job(os.environ)
+    env = dict(os.environ)
+    # The program may have moved to another folder by the time that it ends.
+    for name in ("TORCHKILN_CACHE", shared.OFFER_TO):
+        if env.get(name):
+            env[name] = os.path.abspath(os.path.expanduser(env[name]))
+    atexit.register(_save_for_workers, env)
 
 
 def install() -> None:
@@ -132,15 +155,8 @@ def install() -> None:
 
             move_to_the_cache()
         if mode() == "on" and {"TORCHKILN_CACHE", "TORCHKILN_SHARE_TO"} & os.environ.keys():
-            import atexit
-            import time
-
-            # The program may have moved to another folder by the time that it ends.
-            share_to = (named := os.environ.get("TORCHKILN_SHARE_TO")) and os.path.abspath(named)
-            atexit.register(_save_for_workers, time.time_ns(), share_to)
-        if foreign := foreign_entries():
-            from .foreign_packages import watch
-
-            watch(hook, foreign)
+            _prepare_to_save_for_workers()
+        if foreign := foreign_packages.foreign_entries():
+            _watch_foreign_packages(hook, foreign)
     except Exception as error:
         hook.fault(error)

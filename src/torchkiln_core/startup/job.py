@@ -6,6 +6,7 @@ import os
 from collections.abc import MutableMapping, Sequence
 from typing import Callable
 
+from ..cache.job_cache import JobCache
 from ..cache.location import Location
 from ..host import probes
 from ..host.driver import Gpus
@@ -28,6 +29,7 @@ class Job:
         self.packages = Packages()
         self.gpus = Gpus(self.env, keep_loaded=act and "libcuda" not in self.skipped)
         self.cache = Location(self.env, self.packages, self.warn, may_write=act)
+        self.compiled = JobCache()
 
     def probe(self, subject: Sequence[str], find_problem: Callable[[], str | None]) -> str | None:
         """Run a slow probe, unless a parent process on this node saw it pass."""

@@ -1,4 +1,7 @@
-"""Run the repairs when a library is about to be imported, all under one deadline."""
+"""Run the repairs when a library is about to be imported.
+
+Those that keep results right come first, and always run. The others share one deadline.
+"""
 
 from __future__ import annotations
 
@@ -9,21 +12,22 @@ import sys
 import threading
 from collections.abc import Collection
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from ..host import cpu
-from ..patches import apply as patches
+from ..patches.apply import Patcher
 from ..util import deadline
 from ..util.notices import tell
 from ..util.switches import mode
-from .foreign_packages import distribution_of
-from .hook import TRIGGERS, Hook, foreign_entries
+from .foreign_packages import foreign_entries
 from .inherited import STATE
 from .job import Job
 from .messages import report
-from .repairs import REPAIRS, python_path
+from .repairs import REPAIRS, RESULTS, python_path
 
 SECONDS = 45.0  # unless TORCHKILN_DEADLINE says otherwise
+Fault = Callable[[Exception], None]
+AfterEach = Callable[[Job], None]
 
 
 def _allowed_seconds() -> float:
@@ -47,39 +51,33 @@ class Runner:
         self._deadline = deadline.Deadline(_allowed_seconds())
         self._stages_done: set[str] = set()
 
-    def within_deadline(self, work: Callable[[], None]) -> None:
+    def _on_a_copy_of_the_variables(self, work: Callable[[], None]) -> None:
         job, before = self.job, dict(os.environ)
-        if self._deadline.is_over:
-            return
-        if job.act:
+        if job.act and not self._deadline.is_over:
             job.env.clear()
             job.env.update(before)  # the program may have set some since the last stage
-        if not self._deadline.run(work):
-            tell(
-                f"after {self._deadline.seconds:g} s start-up gave up waiting for "
-                f"{self._deadline.step[0]}, and left out the remaining repairs. "
-                "TORCHKILN_DEADLINE=SECONDS allows more time"
-            )
+        start = dict(job.env)
+        work()
         after = dict(job.env)
-        for name in {*before, *after} if job.act else {STATE} & after.keys():
+        for name in {*start, *after} if job.act else {STATE} & after.keys():
             if name not in after:
                 os.environ.pop(name, None)
-            elif after[name] != before.get(name):
+            elif after[name] != start.get(name):
                 os.environ[name] = after[name]
 
-    def repair(
-        self,
-        stages: Collection[str],
-        fault: Callable[[Exception], None],
-        after_each: Callable[[Job], None] = report,
-    ) -> None:
+    def _within_deadline(self, work: Callable[[], None]) -> None:
+        if not self._deadline.is_over and not self._deadline.run(work):
+            tell(
+                f"after {self._deadline.seconds:g} s start-up gave up waiting for "
+                f"{self._deadline.step[0]}, and left out the remaining repairs, none of which "
+                "bears on results. TORCHKILN_DEADLINE=SECONDS allows more time"
+            )
+
+    def _run_stages(self, stages: Collection[str], fault: Fault, after_each: AfterEach) -> None:
         job, due = self.job, set(stages) - self._stages_done
         for repair in REPAIRS:
-            if (
-                repair.stage in due
-                and repair.name not in job.skipped
-                and not self._deadline.is_over
-            ):
+            is_late = self._deadline.is_over and repair.stage != RESULTS
+            if repair.stage in due and repair.name not in job.skipped and not is_late:
                 job.settings.repair = repair.name
                 with deadline.waiting_for(f"the repair `{repair.name}`"):
                     try:
@@ -88,6 +86,29 @@ class Runner:
                     except Exception as error:
                         fault(error)
         self._stages_done |= due
+
+    def repair(
+        self, stages: Collection[str], fault: Fault, after_each: AfterEach = report, name: str = ""
+    ) -> None:
+        """Run these stages, unless they have run. `name` is the package that is being imported."""
+        job = self.job
+
+        def with_a_deadline() -> None:
+            self._run_stages(set(stages) - {RESULTS}, fault, after_each)
+            try:
+                if "python-path" not in job.skipped:
+                    with deadline.waiting_for(f"a look at {name} on PYTHONPATH"):
+                        python_path.is_hidden(job, name)
+                after_each(job)
+            except Exception as error:
+                fault(error)
+
+        def work() -> None:
+            # Their messages wait, since printing once for all ranks takes a look at the cache.
+            self._run_stages({RESULTS} & set(stages), fault, lambda _: None)
+            self._within_deadline(with_a_deadline)
+
+        self._on_a_copy_of_the_variables(work)
 
 
 this_runner = functools.cache(Runner)  # made at the first import, after the program's own settings
@@ -114,34 +135,26 @@ def drop_standard_libraries(entries: list[str]) -> None:
         report(job)
 
 
-def before_import(hook: Hook, name: str) -> ModuleSpec | None:
-    """A spec for the image's own `name` if a foreign one must be passed over; otherwise None."""
+class Prepared(NamedTuple):
+    patcher: Patcher | None = None  # once torch or Triton is about to be imported
+    ours: ModuleSpec | None = None  # the image's own package, if a foreign one must be passed over
+    site: str = ""  # where that is
+
+
+def before_import(name: str, stages: Collection[str], fault: Fault) -> Prepared:
     if "." in name or deadline.applies():  # it is watched only to be patched, or we import it
-        return None
-    runner, stages = this_runner(), TRIGGERS.get(name, ())
+        return Prepared()
+    runner = this_runner()
     job = runner.job
-
-    def work() -> None:
-        runner.repair(["base", *stages] if stages else [], hook.fault)
-        try:
-            if "python-path" not in job.skipped:
-                with deadline.waiting_for(f"a look at {name} on PYTHONPATH"):
-                    python_path.is_hidden(job, name)
-                    report(job)
-        except Exception as error:
-            hook.fault(error)
-
     runner.importing.add(name)
     try:
         with runner.lock:
-            runner.within_deadline(work)
+            runner.repair(["base", *stages] if stages else [], fault, name=name)
     finally:
         runner.importing.discard(name)
-    if "stack" in stages and job.act:
-        hook.watched |= patches.modules()
-        hook.execute = patches.execute
+    patcher = Patcher(job.compiled) if "stack" in stages and job.act else None
     if not job.packages.hidden.get(name):
-        return None
-    hook.hidden[distribution_of(name)] = job.packages.stack.site
+        return Prepared(patcher)
     foreign = foreign_entries()
-    return PathFinder.find_spec(name, [entry for entry in sys.path if entry not in foreign])
+    ours = PathFinder.find_spec(name, [entry for entry in sys.path if entry not in foreign])
+    return Prepared(patcher, ours, job.packages.stack.site)

@@ -1,22 +1,22 @@
 """A place for `pip install` where HOME is `/`, and the container's root is read-only.
 
-Every Python of such a container runs this, so it imports nothing that is not loaded already.
+Every Python of such a container runs this, so it imports next to nothing.
 """
 
 import os
 import site
 import sys
 
+from ..host import ownership
 from ..image import layout
 
 
 def _is_ours(folder: str) -> bool:
     """Another user could have put code into one that is not."""
-    try:
-        info = os.lstat(folder)
-    except FileNotFoundError:
-        return os.access(os.path.dirname(folder), os.W_OK)
-    return info.st_uid == os.geteuid() and not info.st_mode & 0o022
+    root = os.path.dirname(folder)
+    if ownership.how_others_could_swap(root):
+        return False
+    return ownership.is_private(folder) if os.path.lexists(folder) else os.access(root, os.W_OK)
 
 
 def move_to_the_cache() -> None:

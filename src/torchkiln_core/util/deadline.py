@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from typing import Callable
 
+from .background import Background
 from .notices import tell
 
 SAY_AFTER = 5.0  # seconds
@@ -41,28 +42,18 @@ class Deadline:
             finally:
                 vars(_current).clear()
 
-        thread = threading.Thread(target=in_thread, name="torchkiln-repairs", daemon=True)
+        thread = Background(in_thread)
         # Inside another import hook, a second thread could import nothing.
-        if _imp.lock_held() or not start(thread):
+        if _imp.lock_held() or not thread.start():
             in_thread()
-        while thread.is_alive() and (now := time.monotonic()) - started < self._left:
+        while not thread.has_ended(0.1) and (now := time.monotonic()) - started < self._left:
             what, since = self.step
             if now - (since if said else started) >= SAY_AFTER and what not in said:
                 said.add(what)
                 tell(f"{self._who} is still waiting for {what}")
-            thread.join(0.1)
         self._left -= time.monotonic() - started
-        self.is_over = thread.is_alive()
+        self.is_over = not thread.has_ended()
         return not self.is_over
-
-
-def start(thread: threading.Thread) -> bool:
-    """Start the thread. False if the job is at its limit of processes, or Python is exiting."""
-    try:
-        thread.start()
-    except RuntimeError:
-        return False
-    return True
 
 
 def applies() -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import hashlib
 import os
 import shutil
@@ -104,6 +105,17 @@ def require_writable(folder: Path) -> None:
         raise KilnError(
             f"{folder} can't be written: {error.strerror}", "Give --out another folder."
         ) from None
+
+
+def remove_at_exit(folder: str) -> None:
+    """When this process ends, and not when a fork of it does."""
+    owner = os.getpid()
+
+    def remove() -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    atexit.register(remove)
 
 
 def sha256_of(path: str | Path) -> str:

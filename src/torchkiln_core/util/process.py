@@ -165,7 +165,8 @@ def run(
                 child.stdin.write(os.fsencode(text))
         pieces: dict[Any, list[bytes]] = {None: [], child.stdout: [], child.stderr: []}
         for pipe, piece in _output(child):
-            pieces[pipe] += [piece] * bool(piece)
+            if piece:
+                pieces[pipe].append(piece)
             if on_line and pipe is (child.stderr or child.stdout):
                 *lines, unfinished = (unfinished + piece).split(b"\n")
                 for line in lines:

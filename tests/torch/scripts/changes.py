@@ -24,7 +24,7 @@ w = torch.ones(8, 8, dtype=x.dtype, requires_grad=grad)
 torch.compile(model, dynamic=False)(x, w)
 """
 # The one thing that is faked: a node with another processor.
-OTHER_CPU = "from torchkiln_core.cache import roots; roots.cpu_type = lambda: 'another'"
+OTHER_CPU = "from torchkiln_core.host import cpu; cpu.identity = lambda: 'another'"
 OWN_PASS = "torch._inductor.config.post_grad_custom_post_pass = lambda graph: None"
 # What changes; the kinds of difference that may be named; and words that must be there.
 CHANGES = {

@@ -63,7 +63,7 @@ def report() -> dict[str, Any]:
         )
     graphs, first = _graphs(records), min(records, key=lambda each: each["started"])
     missed = [graph for graph in graphs if graph["status"] != "hit"]
-    known = sources.known_cards(privates, first["looked_in"]) if missed else []
+    known = sources.known_keys(privates, first["looked_in"]) if missed else []
     known = [card for card in known if card.made < first["started"]]  # not another rank's
     listed = []
     for graph in graphs:
@@ -87,7 +87,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     job = found["job"]
     when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(job["started"]))
     yield f"{' '.join(job['command'])} on {job['node']}, started {when}"
-    cost = f", which cost {found['lost_seconds']:.1f} s" * bool(found["misses"])
+    cost = f", which cost {found['lost_seconds']:.1f} s" if found["misses"] else ""
     yield f"graphs: {found['hits']} hit, {found['misses']} missed{cost}"
     for graph in sorted(found["graphs"], key=lambda each: -each["seconds"]):
         if graph["status"] != "hit":
@@ -101,7 +101,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
 def run(as_json: bool) -> int:
     found = report()
     text = "\n".join(_lines(found))
-    # A card may be another user's, and a terminal obeys control characters.
+    # A key's record may be another user's, and a terminal obeys control characters.
     safe = "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
     print(json.dumps(found, indent=1) if as_json else safe)
     return 0

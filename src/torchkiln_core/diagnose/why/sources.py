@@ -1,4 +1,4 @@
-"""The last job's records, and the cards of every cache that it could see."""
+"""The last job's records, and the keys of the graphs in every cache that it could see."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ...cache import graph_keys, job_record, snapshots
+from ...cache import graph_keys, job_record, shared, snapshots
 from ...cache.graph_keys import GraphKey
-from ...cache.shared import PREFIX, trust
 from ...image import layout
 
 _FIELDS = {"format", "started", "updated", "command", "node", "looked_in", "graphs"}
@@ -48,12 +47,13 @@ def _texts(privates: Iterable[str], looked_in: Iterable[str]) -> Iterator[bytes]
     for folder in map(Path, looked_in):
         with contextlib.suppress(OSError):
             packed += folder.glob("snapshots/*/*.zip")
-            packed += [] if trust.objection(folder) else folder.glob(f"{PREFIX}*/*/*.zip")
+            if not shared.why_refused(folder):
+                packed += folder.glob(f"{shared.PREFIX}*/*/*.zip")
     for path in packed:
         yield from _packed(path)
 
 
-def known_cards(privates: Iterable[str], looked_in: Iterable[str]) -> list[GraphKey]:
+def known_keys(privates: Iterable[str], looked_in: Iterable[str]) -> list[GraphKey]:
     """The oldest of each key in each cache."""
     found = filter(None, map(GraphKey.parse, _texts(privates, looked_in)))
     newest_first = sorted(found, key=lambda card: card.made, reverse=True)

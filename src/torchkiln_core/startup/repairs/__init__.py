@@ -16,16 +16,23 @@ from . import (
     home,
     known_bugs,
     libraries,
+    library_folders,
     openmp,
     own_torch,
     paths,
     process_state,
+    ptxas,
     python_path,
     read_ahead,
-    snapshots,
+    stores,
     tool_variables,
+    untested,
     workers,
 )
+
+# This stage keeps results right. It runs first and has no deadline, so its repairs must look at
+# nothing of the user's but the torch and Triton that the job is about to import.
+RESULTS = "results"
 
 
 class Repair(NamedTuple):
@@ -35,24 +42,36 @@ class Repair(NamedTuple):
 
 
 def _check_switches(job: Job) -> None:
-    names = [*dict.fromkeys(repair.name for repair in REPAIRS[1:]), *switch_names()]
+    names = [*dict.fromkeys(repair.name for repair in REPAIRS), *switch_names()]
     if unknown := job.skipped - set(names):
         job.warn(f"TORCHKILN_SKIP: {', '.join(sorted(unknown))} is not among {', '.join(names)}")
 
 
+def _choose_torch_and_triton(job: Job) -> None:
+    python_path.choose_torch_and_triton(job)
+    if any(job.packages.hidden.values()):  # the first stage went by a copy that does not work
+        for repair in REPAIRS:
+            if repair.stage == RESULTS and repair.name not in job.skipped:
+                repair.run(job)
+
+
 REPAIRS = (
-    Repair("switches", "base", _check_switches),
+    Repair("known-bugs", RESULTS, known_bugs.avoid),
+    Repair("ptxas", RESULTS, ptxas.choose),
+    Repair("openmp", RESULTS, openmp.keep_teams_whole),
+    Repair("workers", RESULTS, workers.size_workers),
     Repair("dead-mounts", "base", dead_mounts.pass_over),
+    Repair("switches", "base", _check_switches),
     Repair("relative-paths", "base", paths.make_absolute),
     Repair("user", "base", home.name_the_user),
     Repair("home", "base", home.provide_home),
     Repair("tmpdir", "base", caches.provide_tmpdir),
-    Repair("hub", "hub", home.redirect_hugging_face),
+    Repair("hub", "hub", library_folders.redirect_hugging_face),
     Repair("read-ahead", "stack", read_ahead.for_torch),
     Repair("limits", "stack", process_state.check_limits),
     Repair("allocator", "stack", process_state.check_allocator_settings),
-    Repair("openmp", "stack", openmp.keep_teams_whole),
-    Repair("python-path", "stack", python_path.choose_torch_and_triton),
+    Repair("python-path", "stack", _choose_torch_and_triton),
+    Repair("untested", "stack", untested.name_patches_that_are_off),
     Repair("libstdc++", "stack", libraries.prefer_our_libstdcxx),
     Repair("libcuda", "stack", cuda.find_libcuda),
     Repair("libraries", "stack", libraries.prefer_our_cuda),
@@ -61,16 +80,15 @@ REPAIRS = (
     Repair("compilers", "stack", compilers.check_variables),
     Repair("cuda-home", "stack", cuda.check_cuda_home),
     Repair("own-torch", "stack", own_torch.compare_cuda),
-    Repair("ptxas", "stack", cuda.choose_ptxas),
-    Repair("gpu", "kernels", cuda.check_gpus),
+    Repair("ptxas", "stack", ptxas.check_users_choice),
+    Repair("gpu", "kernels", ptxas.check_gpus),
     Repair("architectures", "stack", architectures.list_architectures),
     Repair("cache", "stack", caches.place_caches),
-    Repair("snapshots", "stack", snapshots.restore),
-    Repair("shared-cache", "stack", snapshots.open_shared),
+    Repair("snapshots", "stack", stores.open_snapshots),
+    Repair("shared-cache", "stack", stores.open_shared),
+    Repair("unpack-first", "stack", stores.fetch_what_is_read_unseen),
     Repair("read-recorded", "stack", read_ahead.for_this_job),
-    Repair("saving", "stack", snapshots.keep_what_is_compiled),
-    Repair("home-files", "files", home.redirect_other_files),
-    Repair("workers", "stack", workers.size_workers),
-    Repair("known-bugs", "stack", known_bugs.avoid),
+    Repair("saving", "stack", stores.keep_what_is_compiled),
+    Repair("home-files", "files", library_folders.redirect_other_files),
     Repair("explain", "stack", crashes.explain_at_exit),
 )

@@ -6,11 +6,14 @@ import atexit
 import os
 import tempfile
 from functools import partial
+from pathlib import Path
 
-from ...cache import folder_requirements, pruning, roots
-from ...cache.location import NETWORK_RISK, PRECOMPILE, VARIABLES, flag_to_add
+from ...cache import folder_requirements, pruning, roots, shared
+from ...cache.location import FOR_GRAPHS, NETWORK_RISK, PRECOMPILE, VARIABLES, flag_to_add
+from ...cache.saving import Journal
 from ...host import folders
 from ...host.folders import MB
+from ...util.files import remove_at_exit
 from ..job import Job
 from .paths import link_if_unusable
 
@@ -74,10 +77,44 @@ def cap_of(job: Job) -> int | None:
         return None
 
 
+def journal_of(job: Job) -> Journal | None:
+    """Where a job that shares notes what it has compiled."""
+    if not (job.cache.live and job.env.get(shared.OFFER_TO)) or "shared-cache" in job.skipped:
+        return None
+    shared.begin_job(job.env)
+    return Journal(Path(job.cache.live), job.env[shared.JOB])
+
+
+def _folder_for_extensions(job: Job, live: str) -> str:
+    """An empty one, as in a fresh container: torch tells extensions apart by name alone.
+
+    The ranks that torchrun starts share their launcher's, so that one can build for all.
+    """
+    inherited = job.env.get("TORCH_EXTENSIONS_DIR", "")
+    if "LOCAL_RANK" in job.env and inherited.startswith(f"{live}/{pruning.JOBS}/"):
+        return inherited
+    folder = f"{live}/{pruning.JOBS}/{os.urandom(8).hex()}"
+    remove_at_exit(folder)
+    return folder
+
+
+def _folder_for(job: Job, name: str, live: str) -> tuple[str, str]:
+    """The folder that this variable is to name, and why."""
+    if name == "TORCH_EXTENSIONS_DIR":  # torch makes it if it builds one
+        return _folder_for_extensions(job, live), "this job's alone; ccache keeps the objects"
+    if name == "TRITON_CACHE_DIR" and (theirs := _users_triton_folder(job)):
+        return job.cache.make_folder(theirs), "it follows the folder that you set"
+    if name in ("CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH") and (journal := journal_of(job)):
+        folder = job.cache.make_folder(f"{journal.folder}/{VARIABLES[name]}")
+        return folder, "this job's alone, so that it shares no other job's code"
+    folder = job.cache.make_folder(f"{live}/{VARIABLES[name]}")
+    return folder, "local, private, and for this toolchain and CPU alone"
+
+
 def place_caches(job: Job) -> None:
     private, live = job.cache.private, job.cache.live
     if private is None or live is None:
-        if any(folders.write_problem(job.env.get(name) or "/") for name in list(VARIABLES)[:2]):
+        if any(folders.write_problem(job.env.get(name) or "/") for name in FOR_GRAPHS):
             job.warn(
                 f"there is no local folder to write, so nothing can be compiled. {flag_to_add()}"
             )
@@ -87,20 +124,12 @@ def place_caches(job: Job) -> None:
             f"the cache, {private.path}, has only {private.free // MB} MB free. {flag_to_add()}"
         )
         if job.settings.users(PRECOMPILE) is None:
-            job.settings.supply(PRECOMPILE, "0", "one takes 120 MB")
+            job.settings.supply(PRECOMPILE, "0", "a precompiled header of 120 MB would not fit")
     if not private.path.endswith(f"-{os.geteuid()}"):
         job.warn(
             f"{private.path.rpartition('.')[0]} is not private to this user; the cache is "
             f"{private.path}. In Kubernetes, set fsGroupChangePolicy: OnRootMismatch"
         )
-    for name, part in VARIABLES.items():
-        folder, why = f"{live}/{part}", "local, private, and for this toolchain and CPU alone"
-        if name == "TRITON_CACHE_DIR" and (theirs := _users_triton_folder(job)):
-            folder, why = theirs, "it follows the folder that you set"
-        job.settings.settle(
-            name, job.cache.make_folder(folder), why, partial(_folder_problem, job, name)
-        )
-        link_if_unusable(job, name)
     cap = cap_of(job)
     # Compile workers leave it to the process that started them.
     if job.act and not job.inherited.knows("holds", live, str(os.getppid())):
@@ -110,3 +139,9 @@ def place_caches(job: Job) -> None:
             pruning.prune_if_overdue(job.cache.make_folder(live), cap)
             atexit.register(pruning.release_and_prune, pruning.hold(live), live, cap, os.getpid())
         job.inherited.remember("holds", live, str(os.getpid()))
+    for name in VARIABLES:
+        job.settings.settle(
+            name, *_folder_for(job, name, live), partial(_folder_problem, job, name)
+        )
+        link_if_unusable(job, name)
+    job.compiled.live = Path(live)

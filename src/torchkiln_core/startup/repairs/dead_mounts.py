@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import threading
 import time
 from collections.abc import Sequence
 
@@ -12,6 +11,7 @@ from ...cache import roots, shared
 from ...host import folders
 from ...image import layout
 from ...util import deadline
+from ...util.background import Background
 from ..job import Job
 from .paths import FOR_TOOLS
 
@@ -26,31 +26,26 @@ _FOR_DATA = re.compile(
 )
 
 
-def _look_at(paths: Sequence[str]) -> threading.Thread:
+def _look_at(paths: Sequence[str]) -> Background:
     """Look up a random name in each folder, in a thread.
 
     No cache knows such a name, so a network file system must ask its server.
     """
     names = [f"{path}/.torchkiln-{os.urandom(4).hex()}" for path in paths]
-    thread = threading.Thread(target=lambda: list(map(os.path.exists, names)), daemon=True)
-    deadline.start(thread)
+    thread = Background(lambda: list(map(os.path.exists, names)))
+    thread.start()
     return thread
-
-
-def _has_ended(thread: threading.Thread, end: float) -> bool:
-    if thread.is_alive():
-        thread.join(max(0, end - time.monotonic()))
-    return not thread.is_alive()
 
 
 def _silent(paths: Sequence[str]) -> list[str]:
     end = time.monotonic() + min(PATIENCE, deadline.seconds_left())
-    if _has_ended(_look_at(paths), time.monotonic() + 0.5):
+    if _look_at(paths).has_ended(patience=0.5):
         return []
     silent = []
     for path, thread in {path: _look_at([path]) for path in paths}.items():
         with deadline.waiting_for(f"the folder {path}"):
-            silent += [] if _has_ended(thread, end) else [path]
+            if not thread.has_ended(patience=end - time.monotonic()):
+                silent.append(path)
     return silent
 
 
@@ -62,7 +57,7 @@ def pass_over(job: Job) -> None:
     paths = {layout.CACHE_VOLUME, *(p for each in named.values() for p in each if p[:1] == "/")}
     known = {path for path in paths if job.inherited.knows("dead", path)}
     dead = known.union(_silent(sorted(paths - known)))
-    folders.unresponsive |= dead
+    folders.keep_away_from(dead)
     for path in dead:
         job.inherited.remember("dead", path)
     if layout.CACHE_VOLUME in dead:

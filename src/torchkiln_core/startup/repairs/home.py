@@ -1,19 +1,16 @@
-"""The user's name, HOME, and what libraries keep under HOME that is not compiled code."""
+"""The user's name, and HOME."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import pwd
 import re
-import shutil
 from collections.abc import Mapping
 
 from ...cache import roots
 from ...host import folders, launcher
 from ...host.mounts import Mount
 from ...image import layout
-from ..inherited import checksum
 from ..job import Job
 
 _RUNTIMES_OWN = {".dockerenv", ".singularity.d", ".exec", ".run", ".shell", ".test"}
@@ -40,7 +37,7 @@ def name_the_user(job: Job) -> None:
         job.settings.change("USER", f"uid{os.getuid()}", why, loud=False)
 
 
-def _home(job: Job) -> str:
+def home_of(job: Job) -> str:
     entry = None if "HOME" in job.env else _passwd_entry()
     return entry.pw_dir if entry else job.env.get("HOME", "")
 
@@ -64,7 +61,7 @@ def why_it_will_not_last(
     return None
 
 
-def _warn_unless_lasting(job: Job, name: str, stand_in: str) -> None:
+def warn_unless_lasting(job: Job, name: str, stand_in: str) -> None:
     engine = launcher.engine()
     in_docker = engine in ("docker", "podman")
     mount = folders.mount_of(os.path.realpath(stand_in))
@@ -91,7 +88,7 @@ def _was_put_there(entry: os.DirEntry[str]) -> bool:
 
 def provide_home(job: Job) -> None:
     """A home that exists is never moved: checkpoints and credentials live there."""
-    home = _home(job)
+    home = home_of(job)
     # `/` is what runtimes give an unknown uid. It is a home only if something was put there.
     bare = home == "/" and not any(map(_was_put_there, os.scandir("/")))
     if os.path.isdir(home) and not bare:
@@ -103,68 +100,4 @@ def provide_home(job: Job) -> None:
         if bare and "PYTHONUSERBASE" not in job.env and os.access("/.local", os.W_OK):
             job.settings.change("PYTHONUSERBASE", "/.local", "pip installs there", loud=False)
         job.settings.change("HOME", stand_in, why if home else "HOME is not set")
-        _warn_unless_lasting(job, "HOME", stand_in)
-
-
-def mirror(source: str, destination: str, depth: int) -> None:
-    """Show `source`'s files in a writable tree, as links. What is there already stays."""
-    with contextlib.suppress(OSError):
-        os.makedirs(destination, exist_ok=True)
-        for entry in os.scandir(source):
-            ours = os.path.join(destination, entry.name)
-            if entry.name.endswith((".locks", ".lock", ".incomplete")):
-                continue
-            if entry.is_dir() and depth > 1:
-                mirror(entry.path, ours, depth - 1)
-            elif "/refs/" in entry.path:  # Hugging Face rewrites these in place
-                if not os.path.exists(ours) or os.path.getmtime(ours) < entry.stat().st_mtime:
-                    os.rename(shutil.copyfile(entry.path, f"{ours}.{os.getpid()}"), ours)
-            else:
-                with contextlib.suppress(FileExistsError):
-                    os.symlink(entry.path, ours)
-
-
-def _redirect(job: Job, name: str, usual: str, depth: int = 0, loud: bool = False) -> None:
-    """Where a library's folder can't be written, give it one that shows the same files."""
-    theirs = job.env.get(name)
-    folder = os.path.abspath(os.path.expanduser(theirs or usual))
-    problem = folders.write_problem(folder)
-    if name == "TRITON_HOME" and not problem:  # Triton 2.2 dumps there on every compile
-        problem = folders.examine(folder).problem_for(roots.LEAST, needs=())
-    if not problem or not folders.answers(folder) or not job.cache.private:
-        return
-    stand_in = job.cache.make_folder(
-        f"{job.cache.private.path}/home/{name.lower()}-{checksum(folder)}"
-    )
-    why = f"{name + '=' if theirs else ''}{folder} {problem}"
-    if depth and os.path.isdir(folder):
-        why += ", but its files stay in use"
-        if job.act:
-            mirror(folder, stand_in, depth)
-    job.settings.supply(name, stand_in, why, loud=loud or bool(theirs))
-    if depth and theirs:  # the user chose a place for models or data, so expects them to stay
-        _warn_unless_lasting(job, name, stand_in)
-
-
-def _xdg(job: Job, kind: str) -> str:
-    return job.env.get(f"XDG_{kind.upper()}_HOME") or f"{_home(job)}/.{kind}"
-
-
-def redirect_hugging_face(job: Job) -> None:
-    """Move the caches that can't be written. HF_HOME stays, since the token is there."""
-    home = job.env.get("HF_HOME") or f"{_xdg(job, 'cache')}/huggingface"
-    hub = job.env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
-    _redirect(job, "HF_HUB_CACHE", hub, depth=12, loud=True)
-    _redirect(job, "HF_DATASETS_CACHE", f"{home}/datasets", depth=12)
-    _redirect(job, "HF_MODULES_CACHE", f"{home}/modules", depth=12)
-    _redirect(job, "HF_ASSETS_CACHE", f"{home}/assets", depth=3)
-    _redirect(job, "HF_XET_CACHE", f"{home}/xet")
-
-
-def redirect_other_files(job: Job) -> None:
-    _redirect(job, "TORCH_HOME", f"{_xdg(job, 'cache')}/torch", depth=3)
-    _redirect(job, "TRITON_HOME", _home(job) or "/")  # for dumps and overrides
-    _redirect(job, "VLLM_CONFIG_ROOT", f"{_xdg(job, 'config')}/vllm", depth=1)
-    _redirect(job, "MPLCONFIGDIR", f"{_xdg(job, 'config')}/matplotlib", depth=1)
-    _redirect(job, "CUPY_CACHE_DIR", f"{_home(job)}/.cupy/kernel_cache")
-    _redirect(job, "NUMBA_CACHE_DIR", f"{_xdg(job, 'cache')}/numba")
+        warn_unless_lasting(job, "HOME", stand_in)

@@ -29,8 +29,11 @@ AVOIDANCES = (
 
 
 def avoid(job: Job) -> None:
-    torch = numbers(job.packages.stack.versions["torch"])[:3]
+    torch = numbers(job.packages.version_of("torch"))[:3]
     for each in AVOIDANCES:
-        affected = job.packages.are_the_images and each.first <= torch < each.mended
-        if affected and job.settings.users(each.variable) is None:
+        # A nightly build of the release that mends the fault may be older than the mend.
+        is_early_build = torch[:2] == each.mended and "dev" in job.packages.version_of("torch")
+        if not (each.first <= torch < each.mended or is_early_build):
+            job.settings.withdraw(each.variable, f"this torch does not have {each.miscompile}")
+        elif job.settings.users(each.variable) is None:
             job.settings.supply(each.variable, each.value, f"it avoids {each.miscompile}")

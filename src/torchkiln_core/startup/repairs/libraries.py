@@ -13,7 +13,7 @@ import sys
 
 from ...host import elf, probes
 from ...image import layout
-from ..hook import foreign_entries
+from ..foreign_packages import foreign_entries
 from ..job import Job
 
 LIBSTDCXX = "libstdc++.so.6"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...cache import folder_requirements, roots
 from ...cache.location import VARIABLES
-from ...host import folders
+from ...host import folders, ownership
 from ..inherited import checksum
 from ..job import Job
 
@@ -41,7 +41,7 @@ def _link_to(job: Job, name: str, target: str) -> str | None:
                 os.makedirs(private, 0o700, exist_ok=True)
                 with contextlib.suppress(FileExistsError):
                     os.symlink(target, link)
-                if folders.is_private(private) and os.readlink(link) == target:
+                if ownership.is_private(private) and os.readlink(link) == target:
                     return link
     return None
 
@@ -50,7 +50,8 @@ def link_if_unusable(job: Job, name: str) -> None:
     """Reach the folder through a link with a short, plain path."""
     if not (problem := folder_requirements.path_problem(name, value := job.env.get(name, ""))):
         return
-    # The link stands for as little as will do: a cleaner is less likely to remove that.
+    # The link leads to the topmost folder that hides the problem. A cleaner may remove those
+    # below it, which can be made again through the link, while a dangling link would fail.
     for top in [*reversed(Path(value).parents), Path(value)]:
         below = Path(value).relative_to(top)
         if (name == "TMPDIR" and below.parts) or folder_requirements.path_problem(name, str(below)):

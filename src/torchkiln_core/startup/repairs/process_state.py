@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import threading
 
 from ...host import limits
-from ...util import deadline
+from ...util.background import Background
 from ..job import Job
 
 _OPTION = r"\s*\w+\s*:\s*(\[[^\]]*\]|[^,:\[\]\s]+)\s*"
@@ -16,7 +15,9 @@ _OPTION = r"\s*\w+\s*:\s*(\[[^\]]*\]|[^,:\[\]\s]+)\s*"
 def check_limits(job: Job) -> None:
     for problem in (*limits.too_low(), *limits.sandbox_problems()):
         job.warn(problem)
-    if not deadline.start(threading.Thread()):
+    if (trial := Background(lambda: None)).start():
+        trial.has_ended(patience=1)
+    else:
         job.warn(f"no thread can be started, and compiling needs some: {limits.why_no_threads()}")
     try:
         os.getcwd()

@@ -13,8 +13,7 @@ from typing import NamedTuple
 from ...host import probes
 from ...image.stack import normal_name
 from ...util.versions import numbers
-from ..foreign_packages import NEEDED, PINNED, distribution_of
-from ..hook import foreign_entries
+from ..foreign_packages import NEEDED, PINNED, distribution_of, foreign_entries
 from ..job import Job
 
 # What shows that another build of one of the stack's own packages works with the rest.

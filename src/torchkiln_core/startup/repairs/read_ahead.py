@@ -8,13 +8,11 @@ import fcntl
 import os
 import subprocess
 import sys
-import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...host import resources
 from ...image import block_lists, layout
-from ...util import deadline
 from ..job import Job
 from . import workers
 
@@ -51,21 +49,20 @@ def _start(job: Job, name: str, lists: Sequence[object]) -> None:
         lock = os.open(f"{folder}/{image.st_dev}-{name}", os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         program = Path(block_lists.__file__).with_name("read_blocks.py")
-        command = [sys.executable, "-IS", *map(str, [program, threads, os.getpid(), *lists])]
+        command = [sys.executable, "-IS", *map(str, [program, threads, *lists])]
+        # The shell leaves the reader behind as an orphan, so that the job has no child of ours to
+        # wait for. The reader ends when this pipe is closed, as it is when the job ends.
+        its_end, our_end = os.pipe()
         nowhere = subprocess.DEVNULL
-        reader = subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere)
-        deadline.start(threading.Thread(target=reader.wait, name="torchkiln-reader", daemon=True))
-        atexit.register(_end, reader, os.getpid())
-
-
-def _end(reader: subprocess.Popen[bytes], owner: int) -> None:
-    if os.getpid() == owner:
-        reader.kill()
-        reader.wait()
+        in_background = ["/bin/sh", "-c", 'exec 3<&0; "$@" <&3 &', "sh", *command]
+        subprocess.run(in_background, stdin=its_end, stdout=nowhere, stderr=nowhere)
+        os.close(its_end)
+        atexit.register(os.fdopen(our_end, "wb").close)
 
 
 def for_torch(job: Job) -> None:
-    _start(job, "torch", [layout.READS] * os.path.exists(layout.READS))
+    if os.path.exists(layout.READS):
+        _start(job, "torch", [layout.READS])
 
 
 def for_this_job(job: Job) -> None:

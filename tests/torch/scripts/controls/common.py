@@ -14,6 +14,7 @@ import torch
 
 from torchkiln_core.image import stack
 from torchkiln_core.patches import status
+from torchkiln_core.startup.runner import this_runner
 from torchkiln_core.util.versions import release
 
 FOLDERS = {name: f"{stack.load().site}/{name}" for name in ("torch", "triton")}
@@ -76,6 +77,14 @@ def codecache():
 
 def inductors_folder():
     return Path(os.environ["TORCHINDUCTOR_CACHE_DIR"])
+
+
+def jobs_cache(live):
+    """The JobCache that the patches were given, moved to this live cache."""
+    cache = this_runner().job.compiled
+    cache.live = Path(live).absolute()
+    cache.live.mkdir(exist_ok=True)
+    return cache
 
 
 def cut(*paths, size=100):

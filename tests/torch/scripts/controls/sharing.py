@@ -1,4 +1,4 @@
-"""Controls of the patches that take compiled code from a shared cache."""
+"""Controls of the patches that take compiled code from a store, and note what a job compiles."""
 
 import ctypes
 import os
@@ -16,17 +16,34 @@ from controls.common import (
     compiles_afresh,
     control,
     inductors_folder,
+    jobs_cache,
 )
-from torchkiln_core.cache import snapshots, this_job
-from torchkiln_core.cache.shared import fetch, offer
+from torchkiln_core.cache import snapshots, stores
+from torchkiln_core.cache.autosave import Autosave
+from torchkiln_core.cache.job_record import JobRecord
+from torchkiln_core.cache.saving import Journal
+from torchkiln_core.cache.unpacking import Unpacker
 
 
-def share_and_lose(live):
-    """From here on, this process is a job on another node, which reads the shared cache."""
-    offer.offer(live, top := Path("team").absolute())
-    for name, _ in list(snapshots.compiled_files(live)):
-        (live / name).unlink()
-    this_job.live, this_job.shared = str(live), fetch.SharedCaches([top], live, 1 << 30, print)
+def as_teammate(live, function):
+    """Run it in another job, which shares what it compiles. This job then lacks all of that."""
+    top = Path("team").absolute()
+
+    def job():
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # it says that it has shared
+        autosave = Autosave(live, share_to=top, journal=Journal(live, os.urandom(8).hex()))
+        jobs_cache(live).save_with(autosave, is_a_worker=True)
+        value = function()
+        autosave.save()
+        return value
+
+    value = as_earlier_job(job)
+    for file in list(snapshots.files_under(live)):
+        (live / file.name).unlink()
+    cache = jobs_cache(live)
+    cache.unpacker = Unpacker(live, 1 << 30, print)
+    cache.stores = stores.of_team(top, live.name, lambda _: None)
+    return value
 
 
 def forbid_starting(program):
@@ -43,9 +60,7 @@ def a_graph_and_a_cpp_kernel_come_from_the_team():
         return codecache().CppCodeCache.load(f"{ANSWER} // shared").answer()
 
     codecache().config.cpp.vec_isa_ok = False
-    as_earlier_job(kernel)
-    assert as_earlier_job(lambda: compiles_afresh(23))
-    share_and_lose(inductors_folder().parent)
+    assert as_teammate(inductors_folder().parent, lambda: kernel() and compiles_afresh(23))
     forbid_starting("-shared")
     assert kernel() == 42
     assert not compiles_afresh(23), "it was compiled again"
@@ -54,13 +69,17 @@ def a_graph_and_a_cpp_kernel_come_from_the_team():
 @control("shared-kernels", "it was compiled again")
 def a_triton_kernel_comes_from_the_team():
     os.environ["TRITON_CACHE_DIR"] = os.path.abspath("live/triton")
-    size = as_earlier_job(lambda: len(assemble()))
-    # Triton 2.2 starts ptxas where Python can't see it, so the team's copy also bears a mark.
-    (mark := next(Path("live").rglob("*.cubin")).with_name("mark.txt")).write_text("shared")
-    share_and_lose(Path("live").absolute())
+
+    def assemble_and_mark():
+        size = len(assemble())
+        # Triton 2.2 starts ptxas where Python can't see it, so the team's copy also bears a mark.
+        next(Path("live").rglob("*.cubin")).with_name("mark.txt").write_text("shared")
+        return size
+
+    size = as_teammate(Path("live").absolute(), assemble_and_mark)
     forbid_starting("--gpu-name")
     assert len(assemble()) == size
-    assert mark.exists(), "it was compiled again"
+    assert any(Path("live").rglob("mark.txt")), "it was compiled again"
 
 
 @control("moved-tuning", "it is tuned again", exists=TORCH >= (2, 8))
@@ -85,23 +104,50 @@ def a_kernel_from_another_cache_reads_and_saves_its_tuning_in_this_one():
     assert not theirs.exists()
 
 
+@control("shared-tuning", "it is tuned again", exists=TORCH >= (2, 5))
+def a_result_of_autotuning_comes_from_the_team():
+    from torch._inductor.runtime.autotune_cache import AutotuneCache
+    from triton import Config
+
+    def of_kernel():
+        (inductors_folder() / "cd").mkdir(parents=True, exist_ok=True)
+        return AutotuneCache.create({}, f"{inductors_folder()}/cd/ccd{'x' * 49}.py", "hash")
+
+    configs = [Config({"XBLOCK": size}) for size in (64, 128)]
+    as_teammate(inductors_folder().parent, lambda: of_kernel().save(configs[1], 0))
+    best = of_kernel().read_best({}, configs)
+    assert best and best.kwargs["XBLOCK"] == 128, "it is tuned again"
+
+
 @control("built-extensions", "it was compiled again")
-def an_extension_comes_from_the_team_unless_its_header_differs():
-    def load_as(user, number):
+def an_extensions_object_comes_from_the_team_unless_its_header_differs():
+    def load_with(number):
         from torch.utils import cpp_extension
 
-        os.environ["TORCH_EXTENSIONS_DIR"] = os.path.abspath(f"{user}/extensions")
-        os.makedirs(f"{user}/code")
-        os.chdir(f"{user}/code")
+        folder = os.environ["TORCH_EXTENSIONS_DIR"] = f"{live}/jobs/{os.getpid()}"
         Path("number.h").write_text(f"#define NUMBER {number}")
-        Path("a.cpp").write_text('#include "number.h"\n' + ANSWER.replace("42", "NUMBER"))
         cpp_extension.load("a", ["a.cpp"], is_python_module=False)
-        return ctypes.CDLL(str(next(Path("../extensions").rglob("a.so")))).answer()
+        return ctypes.CDLL(str(next(Path(folder).rglob("a.so")))).answer()
 
-    this_job.live = os.path.abspath("live")
-    assert as_earlier_job(lambda: load_as("first", 7)) == 7
-    shutil.rmtree("first")
-    share_and_lose(Path(this_job.live))
-    assert as_earlier_job(lambda: load_as("second", 7)) == 7
-    assert not list(Path("second").rglob("*.o")), "it was compiled again"
-    assert load_as("third", 8) == 8
+    def compiles():
+        return Path("commands").read_text().count("-o a.o")
+
+    live, compiler = Path("live").absolute(), Path("g++").absolute()
+    compiler.write_text(f'#!/bin/sh\necho "$@" >> {os.getcwd()}/commands\nexec g++ "$@"\n')
+    compiler.chmod(0o755)
+    os.environ["CXX"] = str(compiler)
+    Path("a.cpp").write_text('#include "number.h"\n' + ANSWER.replace("42", "NUMBER"))
+    assert shutil.which("ccache"), "ccache is missing: scripts/install-test-tools installs it"
+    assert as_teammate(live, lambda: load_with(7)) == 7
+    before = compiles()
+    assert as_earlier_job(lambda: load_with(7)) == 7
+    assert compiles() == before, "it was compiled again"
+    assert (load_with(8), compiles()) == (8, before + 1)
+
+
+@control("graph-reports", "nothing was recorded")
+def a_miss_is_recorded():
+    record = JobRecord(str(live := Path("live").absolute()), [])
+    jobs_cache(live).save_with(Autosave(live, record=record), is_a_worker=True)
+    compiles_afresh(29)
+    assert "miss" in [graph.status for graph in record.graphs], "nothing was recorded"

@@ -28,11 +28,6 @@ def bytes_read_by(function):
     return total() - before, answer
 
 
-@control("torch-key", exists=TORCH >= (2, 3))
-def bytes_read_for_torchs_key():
-    return bytes_read_by(codecache().torch_key)
-
-
 @control("triton-key", exists=TRITON >= (3, 0))
 def bytes_read_for_tritons_key():
     name = "triton.runtime.cache" if TRITON >= (3, 5) else "triton.compiler.compiler"

@@ -1,0 +1,76 @@
+"""Compile one source of an extension through ccache. ninja runs this in place of the compiler.
+
+Usage: ccache_launcher.py CCACHE KEPT NEW COMPILER ARGUMENT... ccache reads objects from the folder
+KEPT, and writes to NEW. It finds them by the preprocessed source, which shows every header as the
+compiler sees it. This imports nothing of torchkiln's.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import subprocess
+import sys
+import urllib.parse
+
+# What such a flag stands for can't be seen in the command.
+_UNSEEN = re.compile(r"(-arch|--gpu-architecture)[= ]native|--options-file|(^| )-optf")
+
+
+def settings(kept: str, new: str) -> dict[str, str]:
+    folders = (f"file://{urllib.parse.quote(each)}|layout=flat" for each in (kept, new))
+    return {
+        "CCACHE_CONFIGPATH": os.devnull,  # the user's own settings may be less careful
+        "CCACHE_DIR": f"{new}/../ccache",
+        "CCACHE_TEMPDIR": f"{new}/../ccache",
+        "CCACHE_REMOTE_STORAGE": "|read-only ".join(folders),
+        "CCACHE_REMOTE_ONLY": "1",
+        "CCACHE_NODIRECT": "1",  # its direct mode misses a new header that hides an old one
+        "CCACHE_NOCOMPRESS": "1",  # so that a snapshot's search for secrets sees the content
+        "CCACHE_COMPILERCHECK": "%compiler% --version",
+        # Each job builds in a folder of its own, whose name must not count.
+        "CCACHE_BASEDIR": os.getcwd(),
+        "CCACHE_NOHASHDIR": "1",
+    }
+
+
+def _digest_of_nvccs_inputs(command: list[str], listing: str) -> str | None:
+    """nvcc preprocesses once for the host and once for each GPU, and shows ccache only one."""
+    arguments = command[:]
+    for flag in ("-MF", "--dependency-output"):
+        if flag in arguments:
+            del arguments[arguments.index(flag) : arguments.index(flag) + 2]
+    unwanted = ("-MD", "-MMD", "--generate-dependencies-with-compile")
+    arguments = [each for each in arguments if each not in unwanted]
+    if subprocess.run([*arguments, "-M", "-MF", listing], capture_output=True).returncode:
+        return None
+    digest = hashlib.sha256()
+    for name in sorted(name for name in os.environ if re.match("NVCC_|CUDAHOSTCXX|PTXAS_", name)):
+        digest.update(os.fsencode(f"{name}={os.environ[name]}\n"))
+    with open(listing, errors="surrogateescape") as file:
+        words = re.findall(r"(?:\\ |[^\s\\])+", file.read().partition(" : ")[2])
+    for word in words:
+        with open(word.replace("\\ ", " "), "rb") as file:
+            digest.update(hashlib.sha256(file.read()).digest())
+    return digest.hexdigest()
+
+
+def main(ccache: str, kept: str, new: str, *arguments: str) -> None:
+    command = list(arguments)
+    env = {name: value for name, value in os.environ.items() if not name.startswith("CCACHE_")}
+    env |= settings(kept, new)
+    if any(each.endswith((".cu", ".cuh")) for each in command):
+        flags = " ".join([*command, *(v for n, v in env.items() if n.startswith("NVCC_"))])
+        try:
+            digest = _digest_of_nvccs_inputs(command, f"{new}/../{os.getpid()}.d")
+        except OSError:
+            digest = None
+        if digest is None or _UNSEEN.search(flags):
+            os.execvp(command[0], command)
+        env["CCACHE_NAMESPACE"] = digest
+    os.execve(ccache, [ccache, *command], env)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

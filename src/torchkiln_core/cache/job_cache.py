@@ -1,0 +1,110 @@
+"""One process's view of its caches. The repairs set it up, and the patches tell it what happens."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+from pathlib import Path
+
+from ..util import deadline
+from ..util.notices import tell
+from .autosave import Autosave
+from .debounce import Debounce
+from .reports import Report
+from .store import Store
+from .unpacking import Unpacker
+
+SECONDS = 60  # that a job waits for one look-up, before it goes on without that store
+
+
+class JobCache:
+    def __init__(self) -> None:
+        self.live: Path | None = None
+        self.stores: list[Store] = []
+        self.unpacker: Unpacker | None = None
+        self.keeps_graphs = True  # until the job compiles parameters into its code
+        self._asked: set[str] = set()
+        self._autosave: Autosave | None = None
+        self._debounce: Debounce | None = None
+        self._is_saving = False
+
+    def holds(self, path: str) -> bool:
+        """Whether this path is in the live cache, and not in a folder that the user chose."""
+        return bool(self.live) and os.path.realpath(path).startswith(f"{self._real_live()}/")
+
+    def _real_live(self) -> str:
+        return os.path.realpath(str(self.live))
+
+    def _give_up(self, store: Store, why: object) -> None:
+        if store in self.stores:
+            self.stores.remove(store)
+            tell(
+                f"compiled code was not unpacked from {store.folder} ({why}), so this job compiles "
+                "what it lacks; check the space, quota and permissions"
+            )
+
+    def _fetch_from(self, unpacker: Unpacker, store: Store, key: str, root: Path | None) -> None:
+        def work() -> None:
+            with deadline.waiting_for(f"the snapshots in {store.folder}"):
+                try:
+                    unpacker.take(store, key, root)
+                except OSError as error:
+                    self._give_up(store, error)
+
+        if deadline.applies():
+            work()
+        elif not deadline.Deadline(SECONDS, "this job").run(work):
+            self._give_up(store, f"no answer in {SECONDS} s")
+
+    def fetch(self, key: str, root: Path | None = None) -> None:
+        """Call this before a key is looked up in the live cache. A failure never ends the job."""
+        if self.unpacker and key not in self._asked:
+            self._asked.add(key)
+            for store in [each for each in self.stores if each.holding(key)]:
+                self._fetch_from(self.unpacker, store, key, root)
+
+    def save_with(self, autosave: Autosave, *, is_a_worker: bool) -> None:
+        """Save whenever compiling pauses, and when the process exits.
+
+        A worker leaves that to the process that started it, unless it compiles a graph itself.
+        """
+        self._autosave, self._debounce = autosave, Debounce(autosave.save)
+        self._is_saving = bool(autosave.own_store or autosave.share_to) and not is_a_worker
+        atexit.register(self._at_exit, autosave)
+        os.register_at_fork(after_in_child=lambda: self._in_a_fork(autosave))
+
+    def _in_a_fork(self, autosave: Autosave) -> None:
+        self._is_saving = False
+        autosave.in_a_fork()
+
+    def _at_exit(self, autosave: Autosave) -> None:
+        if self._is_saving:
+            autosave.save_at_exit()
+        else:  # it may have compiled with torch's caches switched off
+            autosave.write_record()
+
+    def note_compiled(self, path: str) -> None:
+        """This process has written that file or folder, or is about to."""
+        if not (self._autosave and self._debounce):
+            return
+        if self._autosave.journal and self.holds(path):
+            self._autosave.journal.note(os.path.relpath(os.path.realpath(path), self._real_live()))
+        if self._is_saving:
+            self._debounce.changed()
+
+    def hear(self, report: Report) -> None:
+        """torch has looked up a graph."""
+        if not (self._autosave and self._debounce and (record := self._autosave.record)):
+            return
+        self._is_saving = True
+        self._debounce.changed()
+        if report.kind == "details" and not self.keeps_graphs:
+            return
+        try:
+            with contextlib.suppress(OSError):  # a full disk, or a cleaner
+                if written := record.hear(report):
+                    self.note_compiled(str(written))
+        except Exception as error:
+            text = f"a graph was not recorded: {error!r}. Please report this."
+            self._autosave.say_once("fault", text)

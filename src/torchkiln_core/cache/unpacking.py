@@ -1,0 +1,84 @@
+"""Unpack files from stores into a live cache."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Callable
+
+from . import shared, snapshots
+from .snapshots import File
+from .store import Store
+
+MOST_OPEN = 32  # snapshots; a job asks the same few for hundreds of keys
+
+
+class Unpacker:
+    """It never replaces a file. Its methods raise OSError if a file system fails."""
+
+    def __init__(self, live: Path, cap: int, warn: Callable[[str], None]) -> None:
+        self.live = live
+        self.unpacked = 0
+        self.left_out = 0  # files for which there was no room
+        self._cap, self._warn = cap, warn
+        self._open: dict[Path, dict[str, list[File]]] = {}
+        self._opened_by = os.getpid()
+
+    def _files_by_key(self, store: Store, path: Path) -> dict[str, list[File]]:
+        # A forked child would share each file's position with its parent.
+        if len(self._open) >= MOST_OPEN or self._opened_by != os.getpid():
+            self._open, self._opened_by = {}, os.getpid()
+        if path in self._open:
+            return self._open[path]
+        by_key = defaultdict(list)
+        if store.is_shared and shared.is_open_to_all(path):
+            self._warn(f"{path} is refused: {shared.OPEN_TO_ALL}")
+        else:
+            # Triton takes a kernel for finished once its list of files, `__grp__…`, is there.
+            files = snapshots.files_in(zipfile.ZipFile(path))
+            for file in sorted(files, key=lambda file: "/__grp__" in file.name):
+                by_key[snapshots.key_of(file.name)].append(file)
+        self._open[path] = by_key
+        return by_key
+
+    def name_damage(self, store: Store, path: Path) -> None:
+        store.damaged.add(path)
+        cure = (
+            "its owner can delete it" if store.is_shared else "`torchkiln cache prune` mends that"
+        )
+        self._warn(f"{path} is damaged, and was passed over; {cure}")
+
+    def _unpack(self, files: list[File], root: Path) -> None:
+        room = snapshots.room_in(self.live, self._cap) if files else 0
+        for file in files:
+            target, cost = f"{root}/{file.name}", snapshots.on_disk(file.size)
+            if os.path.lexists(target):
+                continue
+            if cost > room:
+                self.left_out += 1
+                continue
+            snapshots.unpack(file, target)
+            self.unpacked += 1
+            room -= cost
+            self._cap -= cost
+
+    def _take(self, store: Store, path: Path, key: str | None, root: Path) -> None:
+        if path not in store.damaged:
+            with snapshots.passing_over_damage(lambda: self.name_damage(store, path)):
+                by_key = self._files_by_key(store, path)
+                everything = (file for files in by_key.values() for file in files)
+                self._unpack(list(everything) if key is None else by_key.get(key, []), root)
+
+    def take(self, store: Store, key: str | None, root: Path | None = None) -> None:
+        """Unpack the files of one key, or with None all files, into the live cache or `root`."""
+        for _ in range(5):
+            try:
+                for path in store.snapshots() if key is None else store.holding(key):
+                    self._take(store, path, key, root or self.live)
+            except FileNotFoundError:  # a prune has merged it, or its owner has taken it back
+                os.makedirs(self.live, 0o700, exist_ok=True)  # or a cleaner has come
+                store.read_index()
+            else:
+                return
