@@ -19,7 +19,10 @@ GROUPS = {
     declare.GUARDS: "These keep a job working when its cache is [damaged](../cache.md#damage), "
     "moved or emptied, or when a folder that torch or Triton writes to is unfit for that.",
     declare.KEYS: "A cache's key decides whether compiled code is reused. These add to "
-    "Inductor's key what it leaves out.",
+    "torch's keys what they leave out, or "
+    "[pass the cache by](../cache.md#what-a-cached-graph-is-for).",
+    declare.CONFIDENTIAL: "These keep [secrets and parameters](../cache.md#what-it-never-holds) "
+    "out of the cache.",
     declare.SHORTCUTS: "These leave out work that torch and Triton would repeat in every "
     "process, so that a job [starts sooner](../warm-starts.md#shortcuts).",
     declare.SHARING: "These let a job use code that was compiled elsewhere, as in "

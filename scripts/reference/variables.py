@@ -70,6 +70,8 @@ OURS_ELSEWHERE = {
     "on which the workflows certify.",
     "TORCHKILN_ALLOW_NO_GPU": "A variable of the GitHub repository. If it is `true`, the release "
     "workflow also publishes images that were not certified on a GPU.",
+    "TORCHKILN_JOB": "Internal. The processes of a job that shares have it in common, and note "
+    "under it what they compile.",
     "TORCHKILN_STATE": "Internal. It tells a child process which settings came from the repairs, "
     "and which probes need not be repeated.",
     "TORCHKILN_CURRENT_MODULES": "Internal. It tells a job's workers which of a project's built "
@@ -92,6 +94,7 @@ REPAIRED = {
         name: f"If unset, the folder `{folder}/` of [the cache](../cache.md)."
         for name, folder in location.VARIABLES.items()
     },
+    "TORCH_EXTENSIONS_DIR": "If unset, [a folder of this job's own](../cache.md#extensions).",
     location.PRECOMPILE: f"If unset, 0 where the cache has less than {roots.ENOUGH >> 20} MB free.",
     "TMPDIR": "Replaced if compilers can't use it. Set if `/tmp` is unusable or too small.",
     "HOME": "If it does not exist, or is an empty `/`, a folder beside the cache.",
@@ -131,6 +134,7 @@ REPAIRED = {
 READ_IN_AN_IMAGE = {
     " ".join(roots.SCRATCH_VARIABLES): "A batch job's own disk, which is the place for the cache "
     "if `/cache` can't be used.",
+    "CUDA_DEVICE_ORDER": "How CUDA_VISIBLE_DEVICES numbers the GPUs that a ptxas is chosen for.",
     "LOCAL_WORLD_SIZE OMPI_COMM_WORLD_LOCAL_SIZE MPI_LOCALNRANKS SLURM_STEP_TASKS_PER_NODE": "How "
     "many ranks share the node's CPUs and memory.",
     " ".join((*launcher.LOCAL_RANK, "SLURM_STEP_ID")): "Which rank this is, and of which launch, "

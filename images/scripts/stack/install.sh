@@ -43,7 +43,7 @@ echo "==> compiling the bytecode"
 install -m 644 "$here/precompile.py" /opt/torchkiln/
 python /opt/torchkiln/precompile.py /opt/python/lib/python3.*[0-9]/
 
-# For the patches torch-key and triton-key.
+# For the patch triton-key.
 scratch=$(mktemp -d)
 HOME=$scratch TMPDIR=$scratch python "$here/record-keys.py" > /opt/torchkiln/keys.json
 bash "$here/install-additions.sh"

@@ -1,21 +1,11 @@
-"""Print the keys that torch and Triton would work out in every process, by their own code."""
+"""Print the key that Triton would work out in every process, by its own code."""
 
 import importlib
 import json
-from typing import Any
 
-
-def ask(function: str, *modules: str) -> dict[str, Any]:
-    for name in modules:
-        found = getattr(importlib.import_module(name), function, None)
-        if found:
-            key = found()
-            return {name: key.hex() if isinstance(key, bytes) else key}
-    return {}
-
-
-keys = {
-    "torch": ask("torch_key", "torch._inductor.codecache"),
-    "triton": ask("triton_key", "triton.runtime.cache", "triton.compiler.compiler"),
-}
-print(json.dumps(keys, sort_keys=True))
+key = {}
+for name in ("triton.runtime.cache", "triton.compiler.compiler"):  # Triton 3.5 moved it
+    if function := getattr(importlib.import_module(name), "triton_key", None):
+        key = {name: function()}
+        break
+print(json.dumps({"triton": key}))

@@ -68,7 +68,7 @@ def main(ccache: str, kept: str, new: str, *arguments: str) -> None:
             digest = None
         if digest is None or _UNSEEN.search(flags):
             os.execvp(command[0], command)
-        env["CCACHE_NAMESPACE"] = digest
+        env |= {"CCACHE_NAMESPACE": digest}
     os.execve(ccache, [ccache, *command], env)
 
 

@@ -31,7 +31,7 @@ class Graph:
     function: str = ""
     status: str = "hit"  # or miss, or uncached
     seconds: float = 0.0
-    reason: str = ""  # why torch will not cache it
+    reason: str = ""  # why it is not cached
     card: dict[str, Any] | None = None  # the first key that missed, as a GraphKey
 
 

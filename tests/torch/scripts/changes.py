@@ -46,7 +46,7 @@ CHANGES = {
     "threads": ({"env": {"OMP_NUM_THREADS": "1"}}, "threads", r"OMP_NUM_THREADS was 2, now 1"),
     "cpu": ({"before": OTHER_CPU}, "cpu", r"the CPU was .*, now"),
     "toolchain": ({"env": {"CXX": "{folder}/site-g++"}}, "toolchain setting", r"CXX was .*site-g"),
-    "uncached": ({"after": OWN_PASS}, "uncached", r"torch will not cache it: .*(pass|lambda)"),
+    "uncached": ({"after": OWN_PASS}, "uncached", r"it is not cached: .*(pass|lambda)"),
 }
 
 

@@ -22,7 +22,7 @@ def _causes(graph: dict[str, Any], known: Sequence[GraphKey]) -> list[Difference
     if graph["status"] == "hit":
         return []
     if graph["status"] == "uncached":
-        return [Difference("uncached", f"torch will not cache it: {graph['reason']}")]
+        return [Difference("uncached", f"it is not cached: {graph['reason']}")]
     lost = Difference("lost", "the same graph was compiled before, but torch found none that fits")
     if not (card := GraphKey.parse(json.dumps(graph["card"]))):
         return [

@@ -20,7 +20,7 @@ ADVICE = {
     "gpu": "Compiled code serves one model of GPU. Warm the cache once on each.",
     "cpu": "Compiled code serves one type of CPU. Warm the cache once on each kind of node.",
     "toolchain": "Use the same image, CC and CXX in both jobs, or warm the cache with these.",
-    "uncached": "This part compiles in every job. Avoid what torch names, or compile around it.",
+    "uncached": "This part compiles in every job. Avoid what is named, or compile around it.",
     "lost": "If its sizes are dynamic, warm the cache with sizes like these. Otherwise it was "
     "pruned, or not yet saved: see `torchkiln cache info`.",
     "new": "Nothing is wrong. To spare others this compile, run `torchkiln cache share DIR`.",
