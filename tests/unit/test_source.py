@@ -68,6 +68,38 @@ def texts_in(*folders):
     return {value for value in constants if isinstance(value, str)}
 
 
+def multiplies_by_a_condition(node):
+    """Text or a list may be repeated only by what is plainly a count, such as 3 or `len(x)`."""
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)):
+        return False
+    for one, other in ((node.left, node.right), (node.right, node.left)):
+        factor = ast.unparse(other)
+        if isinstance(other, ast.Compare) or factor.startswith(("not ", "bool(")):
+            return True
+        is_text = isinstance(one, ast.Constant) and isinstance(one.value, str | bytes)
+        is_sequence = is_text or isinstance(one, ast.List | ast.Tuple | ast.JoinedStr)
+        if is_sequence and not (factor.isdigit() or factor.startswith("len(")):
+            return True
+    return False
+
+
+def test_nothing_is_multiplied_by_a_condition():
+    folders = (ROOT / name for name in ("src", "scripts", "images", "benchmarks"))
+    found = [f"{p}:{n.lineno}" for p, n in nodes_in(*folders) if multiplies_by_a_condition(n)]
+    assert found == [], "write a plain `if`"
+
+
+@pytest.mark.parametrize(
+    ("code", "is_refused"),
+    [
+        *(('["-q"] * quiet', True), ('quiet * f"{x}"', True), ("x * (a != b)", True)),
+        *(("x * bool(y)", True), ('"-" * len(x)', False), ("[0] * 3", False), ("a * b", False)),
+    ],
+)
+def test_the_rule_tells_a_condition_from_a_count(code, is_refused):
+    assert multiplies_by_a_condition(ast.parse(code, mode="eval").body) == is_refused
+
+
 def test_every_id_that_the_doctor_names_is_a_kind_of_failure():
     like_an_id = re.compile(r"[a-z]+(-[a-z0-9]+){2,}|(torch|triton|quota|home)-\w+")
     names = set(filter(like_an_id.fullmatch, texts_in(CORE / "diagnose/doctor", CORE / "compat")))
