@@ -51,8 +51,8 @@ if __name__ == "__main__":
 """
 SHOW = """
 from demo import _c, fast, plain, table
-import near
-print(_c.V, fast.V, table.V, near.V, plain.V)
+import near, pure
+print(_c.V, fast.V, table.V, near.V, plain.V + pure.V)
 """
 
 
@@ -75,11 +75,12 @@ def build(oci, image):
 def test_no_edit_leaves_an_old_binary_in_use(build, shell, tmp_path):
     near = {"pyproject.toml": pyproject("near"), "setup.py": NEIGHBOUR, "k.hh": "#define V 1"}
     write_files(tmp_path / "near", near | {"near.cpp": MODULE.replace("NAME", "near")})
+    write_files(tmp_path / "pure", {"pyproject.toml": pyproject("pure"), "pure.py": "V = 0"})
     files = {
         "pyproject.toml": pyproject("demo", "torch").replace(
             '"setuptools"]', '"setuptools", "cython"]'
         ),
-        "requirements.txt": "../near",
+        "requirements.txt": "../near\n-e ../pure",
         "setup.py": SETUP,
         "tools/offset.py": "OFFSET = 1",
         "csrc/c.cpp": MODULE.replace("NAME", "_c"),
@@ -106,7 +107,7 @@ def test_no_edit_leaves_an_old_binary_in_use(build, shell, tmp_path):
         return said
 
     assert_built("1 1 1 1 1")
-    write_files(root, {"demo/plain.py": "V = 22", "demo/more.py": ""})
+    write_files(root, {"demo/plain.py": "V = 20", "../pure/pure.py": "V = 2", "demo/more.py": ""})
     assert run().stdout.split() == ["1", "1", "1", "1", "22"]
     assert "adding the packages" not in assert_built("1 1 1 1 22")
 

@@ -7,17 +7,17 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from torchkiln.container.target import Target
-from torchkiln.engines import Oci
+from torchkiln.engines import Bind, Oci
 from torchkiln.util import process
 
-# With a package's name after it: the path of that package's folder, from the project's.
+# With a package's name after it: where to mount its folder, a colon, and its path from the project.
 NEIGHBOUR_LABEL = "torchkiln.neighbour."
 
 
 @dataclass(frozen=True)
 class Origin:
     is_own: bool  # torchkiln built it, and it did not come from a registry
-    neighbours: dict[str, Path]  # a project's packages outside its folder, by name
+    neighbours: list[Bind]  # the folders of a project's packages that lie outside its own
 
 
 def _is_local(reference: str) -> bool:
@@ -44,10 +44,11 @@ def origin_of(target: Target) -> Origin:
     is_own = (
         has_our_name or bool(target.project) or ("torchkiln.version" in labels and not is_pulled)
     )
-    neighbours = {}
+    neighbours = []
     for label, value in labels.items():
         if target.project and label.startswith(NEIGHBOUR_LABEL):
-            folder = os.path.normpath(target.project / unquote(value, errors="surrogateescape"))
+            place, _, path = value.partition(":")
+            folder = os.path.normpath(target.project / unquote(path, errors="surrogateescape"))
             if os.path.isdir(folder):
-                neighbours[label.removeprefix(NEIGHBOUR_LABEL)] = Path(folder)
+                neighbours.append(Bind(Path(folder), place))
     return Origin(is_own, neighbours)

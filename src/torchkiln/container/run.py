@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from torchkiln.container import host_settings
-from torchkiln.container.labels import Origin, origin_of
+from torchkiln.container.labels import origin_of
 from torchkiln.container.target import Target
 from torchkiln.engines import Bind, Launch, Oci
 from torchkiln.engines.launch import Attached, Invocation, container_name
@@ -63,14 +63,6 @@ def _cache_volume(target: Target, is_trusted: bool) -> str:
     return f"torchkiln-cache-{hashlib.sha256(repository.encode()).hexdigest()[:8]}"
 
 
-def _live_code(project: Path, origin: Origin) -> list[Bind]:
-    """The folders of its other packages are there only so that the image can notice an edit."""
-    binds = [Bind(project, layout.PROJECT, writable=True)]
-    for name, folder in origin.neighbours.items():
-        binds.append(Bind(folder, f"{layout.LIVE_NEIGHBOURS}/{name}"))
-    return binds
-
-
 def launch_for(
     target: Target,
     command: Sequence[str],
@@ -105,7 +97,7 @@ def launch_for(
         usable = (f for f in sorted(folders) if os.path.isabs(f) and os.path.isdir(f))
         mounts += [Bind(Path(folder), folder, writable=True) for folder in usable]
     if live_code and target.project:
-        mounts += _live_code(target.project, origin)
+        mounts += [Bind(target.project, layout.PROJECT, writable=True), *origin.neighbours]
     from_host = [host_settings.for_downloads()]
     if is_trusted:  # Apptainer shows the home, and so the usual folders of models, by itself
         from_host.append(host_settings.for_models(with_usual=is_oci))

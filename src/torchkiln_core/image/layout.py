@@ -20,5 +20,5 @@ NEIGHBOURS = KILN + "/local"  # the code of its packages that lie outside its fo
 BUILT = KILN + "/built"  # what building its editable packages added to their folders
 BUILDS = NEIGHBOURS + "/builds.json"  # which files each build read; only until the code is added
 WATCHED = NEIGHBOURS + "/watched.json"  # what must be unchanged for a built module to be imported
-LIVE_NEIGHBOURS = "/run/torchkiln-local"  # where `run` shows the originals of NEIGHBOURS
+LIVE_NEIGHBOURS = "/run/torchkiln-local"  # the originals of NEIGHBOURS that can't replace them
 OPEN_FOLDERS = ("/.cache", "/.config", "/.local")  # any uid may write these: its HOME is `/`

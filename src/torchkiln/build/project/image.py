@@ -175,14 +175,24 @@ def _add_packages(
         build_stage(engine, context, "packages", build.variant.platform, arguments, flags, secrets)
 
 
-def _add_code(engine: Oci, build: Build, sources: Sources, context: Path, base: str) -> None:
+def _labels_for_run(
+    project: Project, sources: Sources, builds: list[build_inputs.Build]
+) -> list[str]:
+    """Where `run` is to show each outside package: in place of its copy, or else beside it."""
+    flags = []
+    for each in builds:
+        if tree := sources.neighbours.get(each.name):
+            top = layout.NEIGHBOURS if watches.can_run_live(each) else layout.LIVE_NEIGHBOURS
+            path = quote(os.fsencode(os.path.relpath(tree.root, project.root)))
+            flags.append(f"--label={NEIGHBOUR_LABEL}{each.name}={top}/{each.name}:{path}")
+    return flags
+
+
+def _add_code(engine: Oci, build: Build, context: Path, base: str, labels: list[str]) -> None:
     say("adding the code")
     project = build.project
     arguments = {"BASE_IMAGE": base, "FOLDER": layout.PROJECT if project.is_whole else "/"}
-    flags = [f"--tag={tag}" for tag in build.tags]
-    for name, tree in sources.neighbours.items():
-        path = quote(os.fsencode(os.path.relpath(tree.root, project.root)))
-        flags.append(f"--label={NEIGHBOUR_LABEL}{name}={path}")
+    flags = [*labels, *(f"--tag={tag}" for tag in build.tags)]
     with process.logged(build.variant.name):
         build_stage(engine, context, "code", build.variant.platform, arguments, flags, {})
 
@@ -214,6 +224,7 @@ def build_project(engine: Oci, build: Build) -> str:
             for path in (path for each in builds for path in each.made):
                 # The user's own copy of such a file may be old, and would replace the new one.
                 Path(build_inputs.locate(path, copies)).unlink(missing_ok=True)
-            _add_code(engine, build, sources, context, packages)
+            for_run = _labels_for_run(build.project, sources, builds)
+            _add_code(engine, build, context, packages, for_run)
     say(f"built {build.tags[0]} in {time.monotonic() - started:.0f} s")
     return build.tags[0]

@@ -1,6 +1,7 @@
 """What the image is to check before it imports a module that was built from the user's folders."""
 
 import json
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -29,6 +30,14 @@ def modules_of(tree: Selection) -> set[str]:
     return names - {"setup", "conftest", "tests", "test", "docs", "examples", "scripts"}
 
 
+def can_run_live(build: Build) -> bool:
+    """Whether `run` may put the user's folder in place of the image's copy of an outside package.
+
+    That hides what its build made there, and only modules are then still found.
+    """
+    return build.editable and all(re.search(r"(\.py|\.cpython-.*\.so)$", p) for p in build.made)
+
+
 def _differing_lines(original: str, copy: str) -> list[int]:
     pairs = zip(*(Path(file).read_bytes().split(b"\n") for file in (original, copy)), strict=False)
     return [number for number, (one, other) in enumerate(pairs) if one != other]
@@ -40,7 +49,8 @@ def _watch(
     originals = {top: str(tree.root) for top, tree in sources.trees.items()}
     present = {f"{top}/{name}" for top, tree in sources.trees.items() for name in tree.files}
     read, imports = set(build.read), set(build.imports)
-    if tree := sources.neighbours.get(build.name):  # its Python code is the image's copy too
+    tree = sources.neighbours.get(build.name)
+    if tree and not can_run_live(build):  # its Python code is the image's copy too
         imports |= modules_of(tree)
         read |= {p for p in present if is_below(p, build.folder) and p.endswith(".py")}
     inputs = Inputs(build.folder, read, originals)
