@@ -78,3 +78,14 @@ def test_a_cache_with_frozen_graphs_is_left_out_whole(tmp_path, capsys):
     assert len(list(snapshots.files_under(job.live))) == 2
     commands.share({"TORCHKILN_CACHE": str(tmp_path)}, str(tmp_path / "team"))
     assert (packed_under(tmp_path), "frozen graphs" in capsys.readouterr().err) == ({}, True)
+
+
+def test_a_tensor_travels_only_in_a_graph_that_was_seen_to_hold_just_literals():
+    entry, mark = b"_load_from_bytes" + bytes(2 << 20), confidential.ONLY_LITERALS.encode()
+    assert confidential.is_in(GRAPH, io.BytesIO(entry), [])
+    assert not confidential.is_in(GRAPH, io.BytesIO(entry + mark), [])
+
+
+def test_a_plain_word_is_not_taken_for_a_secret():
+    env = {"CACHE_KEY": "inductor", "SORT_KEY": "learning_rate", "API_KEY": "MADEUP-4f9a1c7e"}
+    assert confidential.secrets_in(env) == [b"MADEUP-4f9a1c7e"]

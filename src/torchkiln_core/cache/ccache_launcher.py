@@ -69,6 +69,8 @@ def main(ccache: str, kept: str, new: str, *arguments: str) -> None:
         if digest is None or _UNSEEN.search(flags):
             os.execvp(command[0], command)
         env |= {"CCACHE_NAMESPACE": digest}
+    # ccache would make this a bare name, which a compiler could take for a flag.
+    command = [re.sub(f"^{re.escape(os.getcwd())}/", "./", each) for each in command]
     os.execve(ccache, [ccache, *command], env)
 
 

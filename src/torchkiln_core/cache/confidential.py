@@ -14,7 +14,8 @@ from typing import IO
 _SECRETS_NAME = re.compile(
     r"SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|(TOKEN|KEY|_PASS|_PIN|AUTH|_PAT)$", re.IGNORECASE
 )
-_SHORTEST_SECRET = 8  # a shorter value would be found by chance
+# Code holds such a value by chance, as with CACHE_KEY=inductor. Or it only names a file.
+_NOT_SEARCHED_FOR = re.compile(r".{0,11}|[a-z_.]{0,24}|/.*", re.DOTALL)
 _SETTINGS_NAME = re.compile(
     r"(TORCHINDUCTOR|TORCHDYNAMO|TORCH_COMPILE|TORCH_ALLOW|TRITON|NVIDIA_TF32)_\w+"
     r"|(OMP|MKL)_NUM_THREADS"
@@ -31,6 +32,8 @@ _OURS = re.compile(
 _ASSIGNMENT = re.compile(rb"os\.environ\['([^'\n]{1,200})'\] = '(?:(\w{0,5})'\n)?")
 # How pickle refers to a tensor's values.
 _TENSOR = b"_load_from_bytes"
+# A graph's entry has this attribute if its only tensors are literals from the model's code.
+ONLY_LITERALS = "torchkiln_saw_only_literals"
 _PIECE, _OVERLAP = 1 << 20, 1 << 13
 _LARGEST_KEY_RECORD = 64 << 20
 
@@ -44,11 +47,11 @@ def is_plain_setting(name: str, value: str) -> bool:
 
 
 def secrets_in(env: Mapping[str, str]) -> list[bytes]:
-    """The values of the variables that are named like secrets, unless they only name a file."""
+    """The values of the variables that are named like secrets."""
     return [
         value.encode(errors="surrogateescape")[: _OVERLAP // 2]
         for name, value in env.items()
-        if _SECRETS_NAME.search(name) and len(value) >= _SHORTEST_SECRET and value[0] != "/"
+        if _SECRETS_NAME.search(name) and not _NOT_SEARCHED_FOR.fullmatch(value)
     ]
 
 
@@ -82,7 +85,10 @@ def is_in(name: str, file: IO[bytes], secrets: list[bytes]) -> bool:
     if name.startswith("graphs/"):
         text = file.read(_LARGEST_KEY_RECORD)
         return _records_a_foreign_variable(text) or any(each in text for each in secrets)
-    return any(
-        any(each in piece for each in (_TENSOR, *secrets)) or _sets_a_foreign_variable(piece)
-        for piece in pieces_of(file)
-    )
+    has_tensors = has_only_literals = False
+    for piece in pieces_of(file):
+        if any(each in piece for each in secrets) or _sets_a_foreign_variable(piece):
+            return True
+        has_tensors |= _TENSOR in piece
+        has_only_literals |= ONLY_LITERALS.encode() in piece
+    return has_tensors and not has_only_literals

@@ -62,7 +62,9 @@ class JobCache:
         if self.unpacker and key not in self._asked:
             self._asked.add(key)
             for store in [each for each in self.stores if each.holding(key)]:
-                self._fetch_from(self.unpacker, store, key, root)
+                # What lies in `root` is taken for this job's work, so nothing private may.
+                if store.is_shared or not root:
+                    self._fetch_from(self.unpacker, store, key, root)
 
     def save_with(self, autosave: Autosave, *, is_a_worker: bool) -> None:
         """Save whenever compiling pauses, and when the process exits.

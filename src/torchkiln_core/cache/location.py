@@ -165,6 +165,8 @@ class Location:
     def make_folder(self, path: str) -> str:
         if self.may_write:
             if self.private and path.startswith(self.private.path + "/"):
+                # Whatever the umask: a root that a group may write is not trusted.
+                os.makedirs(os.path.dirname(self.private.path), 0o755, exist_ok=True)
                 os.makedirs(self.private.path, 0o700, exist_ok=True)
                 if not ownership.is_private(self.private.path):  # another user made it first
                     raise PermissionError(f"{self.private.path} is not private")

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from typing import Any
 
-from ..cache.confidential import is_plain_setting
+from ..cache.confidential import ONLY_LITERALS, is_plain_setting
 from ..cache.job_cache import JobCache
 from ..cache.location import FOR_GRAPHS
 from ..cache.reports import Report
@@ -16,7 +16,7 @@ from ..util.files import remove_at_exit
 from . import foreign_code
 from .cleaners import compile_in
 from .declare import CONFIDENTIAL, Patch, Target
-from .inductor_cache import codecache
+from .inductor_cache import CODECACHE, codecache
 
 _COMPILE = "torch._inductor.compile_fx"
 _WHY = "its code holds a model's parameters, which no cache of torchkiln's keeps"
@@ -56,6 +56,13 @@ def _compile_apart(cache: JobCache, original: Any, gm: Any, *args: Any, **kwargs
     return original(gm, *args, **kwargs)
 
 
+def _mark_literals(cache: JobCache, original: Any, key: str, graph: Any, *a: Any, **k: Any) -> Any:
+    """Without this mark, no snapshot takes a graph that holds a tensor."""
+    if cache.keeps_graphs and cache.holds(codecache().cache_dir()):
+        setattr(graph, ONLY_LITERALS, True)
+    return original(key, graph, *a, **k)
+
+
 PATCHES = [
     Patch(
         "variables-stay-out",
@@ -85,6 +92,7 @@ PATCHES = [
                 _COMPILE, "fx_codegen_and_compile", _compile_apart, before=(2, 5), takes_cache=True
             ),
             Target(_COMPILE, "_compile_fx_inner", _compile_apart, since=(2, 5), takes_cache=True),
+            Target(CODECACHE, "FxGraphCache._save_graph", _mark_literals, takes_cache=True),
         ],
         in_any_release=True,
     ),

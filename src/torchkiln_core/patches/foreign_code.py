@@ -16,12 +16,15 @@ from typing import Any
 # torch, and what it builds its functions from. A key has einops's version: see keys.py.
 _TRUSTED = {"torch", "triton", "einops", "sympy", "typing_extensions"}
 _TRUSTED |= {"builtins", "functools", "contextlib", "operator", "_operator", "math", "typing"}
-# The namespaces of the operators that torch itself defines.
-_NAMESPACES = {
-    *("aten", "prim", "prims", "rngprims", "debugprims", "inductor", "profiler", "export"),
-    *("c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd", "_dtensor"),
-    *("fsdp", "symm_mem", "streams", "flex_lib", "mkl", "mkldnn", "onednn", "sparse"),
-    *("quantized", "_quantized", "quantized_decomposed"),
+# The namespaces of the operators that torch itself defines. Anyone can add to them from Python.
+_DEFINED_IN_CPP = {
+    *("aten", "prim", "profiler", "c10d", "mkl", "mkldnn", "onednn", "sparse"),
+    *("quantized", "_quantized"),
+}
+_DEFINED_IN_PYTHON = {
+    *("prims", "rngprims", "debugprims", "inductor", "export", "fsdp", "symm_mem", "streams"),
+    *("c10d_functional", "_c10d_functional", "_c10d_functional_autograd", "_dtensor"),
+    *("flex_lib", "quantized_decomposed"),
 }
 # A kernel under any other dispatch key is not traced, but called when the graph runs.
 _TRACED_KEYS = ("Autograd", "Autocast", "Composite", "Functionalize", "ADInplaceOrView")
@@ -89,8 +92,11 @@ def is_custom_operator(target: Any) -> bool:
     if not isinstance(target, torch._ops.OpOverloadPacket):
         return False
     namespace = (name := target._qualified_op_name).partition("::")[0]
-    was_added_to_aten = namespace == "aten" and name in getattr(torch.library, "_defs", ())
-    return namespace not in _NAMESPACES or was_added_to_aten
+    if namespace in _DEFINED_IN_CPP:
+        return name in getattr(torch.library, "_defs", ())
+    definition = getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {}).get(name)
+    body = getattr(definition, "_init_fn", None)
+    return namespace not in _DEFINED_IN_PYTHON or bool(_foreign_among([body]))
 
 
 def _in_table(table: Mapping[Any, Any], used: set[Any]) -> Iterator[Any]:
@@ -120,10 +126,15 @@ def _handlers_of(patterns: Mapping[Any, Any], used: set[Any]) -> Iterator[Any]:
 
 def _callbacks_in(config: Any) -> Iterator[Any]:
     """A pass that has a `uuid` is in the key: its author has said when it changes."""
-    for name in getattr(config, "_config", ()):
-        value = getattr(config, name, None)
+    for name, entry in getattr(config, "_config", {}).items():
+        # Reading a deprecated setting prints a warning.
+        value = None if getattr(entry, "deprecated", False) else getattr(config, name, None)
         if callable(value) and not hasattr(value, "uuid"):
             yield value
+
+
+def _fields_of(record: Any) -> Iterable[Any]:
+    return record if isinstance(record, tuple) else vars(record).values()
 
 
 def in_inductor(graph: Any) -> str | None:
@@ -135,7 +146,7 @@ def in_inductor(graph: Any) -> str | None:
         "lowering": _in_table(lowerings, used),
         "pattern": _patterns(used),
         "pass": _callbacks_in(sys.modules["torch._inductor.config"]),
-        "code generator": (part for each in back_ends.values() for part in vars(each).values()),
+        "code generator": (part for each in back_ends.values() for part in _fields_of(each)),
     }
     for kind, functions in places.items():
         if name := _foreign_among(functions):
@@ -156,7 +167,7 @@ def _called_by(graph: Any) -> Iterator[Any]:
         yield from (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
         if not hasattr(module, "graph"):
             yield type(module)
-        elif not hasattr(policy := module.meta.get("_checkpoint_context_fn"), "cache_hash"):
+        elif not hasattr(policy := (module.meta or {}).get("_checkpoint_context_fn"), "cache_hash"):
             yield policy
     for node in nodes_of(graph):
         yield from _tensor_classes(node.meta.get("example_value"))

@@ -44,6 +44,7 @@ _SHAPE_KERNELS = (
 # With one of these, torch fails unless a graph's entry is saved.
 _NEED_AN_ENTRY = ("strict_autograd_cache", "bundled_autograd_cache", "force_autograd_cache")
 _shape_environments: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+_tables: list[tuple[dict[Any, Any], dict[Any, Any]]] = []  # each, and a copy from its import
 
 
 def _values(graph: Any, inputs: Any) -> Iterator[Any]:
@@ -98,11 +99,38 @@ def _custom_operators(graph: Any) -> Iterator[str]:
             yield f"{declared} {_layout(node.meta.get('val'))}"
 
 
+def _remember_table(table: dict[Any, Any]) -> dict[Any, Any]:
+    _tables.append((table, dict(table)))
+    return table
+
+
+def _changed_entries() -> list[str]:
+    """The operators whose lowering or decomposition was taken away, as by `make_fallback`."""
+    return sorted(
+        f"{operator}: {getattr(table.get(operator), '__qualname__', None)}"
+        for table, as_imported in _tables
+        for operator, entry in as_imported.items()
+        if table.get(operator) is not entry
+    )
+
+
+def _cleared_arguments(graph: Any) -> Iterator[str]:
+    """What the autotuner of each of the user's own Triton kernels resets between its trials."""
+    for node in foreign_code.nodes_of(graph):
+        if "kernel_idx" in node.kwargs:
+            kernels = sys.modules["torch._higher_order_ops.triton_kernel_wrap"].kernel_side_table
+            kernel = kernels.get_kernel(node.kwargs["kernel_idx"])
+            names = ("reset_to_zero", "restore_value", "reset_idx", "restore_idx")
+            yield str([getattr(kernel, name, None) for name in names])
+
+
 def _add_inductors_state(original: Any, self: Any, gm: Any, *args: Any, **kwargs: Any) -> None:
     original(self, gm, *args, **kwargs)
     self.state = _settings(_READ_BY_INDUCTOR)
     self.state |= {name: os.environ[name] for name in _SHAPE_KERNELS if name in os.environ}
     self.custom_operators = list(_custom_operators(gm))
+    self.changed_entries = _changed_entries()
+    self.cleared_arguments = list(_cleared_arguments(gm))
 
 
 def _shared_memory(inputs: Any) -> list[str]:
@@ -225,10 +253,15 @@ PATCHES = [
         "state-key",
         KEYS,
         changes="A graph's key holds autocast's dtype, the other settings that tracing reads, "
-        "which inputs share memory, and what each custom operator returns.",
+        "which inputs share memory, what each custom operator returns, and which operators were "
+        "made to fall back.",
         why="Each shapes the graph, so a job would get the graph of one that had another.",
         upstream="https://github.com/pytorch/pytorch/pull/181564",
         targets=[
+            Target("torch._inductor.lowering", "lowerings", _remember_table, replaces=True),
+            Target(
+                "torch._inductor.decomposition", "decompositions", _remember_table, replaces=True
+            ),
             Target(CODECACHE, _DETAILS, _add_inductors_state),
             Target(AUTOGRAD_CACHE, _AUTOGRADS_DETAILS, _add_autograds_state, _WITH_AUTOGRADS_CACHE),
         ],

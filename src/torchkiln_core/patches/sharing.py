@@ -19,6 +19,7 @@ from .inductor_cache import AUTOGRAD_CACHE, AUTOTUNE, CODECACHE, codecache
 _KERNELS = "triton.runtime.cache"
 # In torch 2.16 this function spells out a key only if the logger says that it is wanted.
 _ASKS_BEFORE_DETAILS = "_get_debug_lines_for_cache_key"
+_KEEPS_SOURCES = (2, 4)  # before this release, a graph's entry has only the path of its source
 _seen_by_the_cache = functools.partial(Target, takes_cache=True)
 
 
@@ -52,7 +53,8 @@ def _write_source(cache: JobCache, original: Any, *args: Any, **kwargs: Any) -> 
 def _write_file(cache: JobCache, original: Any, path: str, *args: Any, **kwargs: Any) -> None:
     original(path, *args, **kwargs)
     # A job that finds a graph writes its sources out again, so they are not worth sharing.
-    if not str(path).endswith((".py", ".cpp")) or "/vllm/" in str(path):
+    is_a_source = str(path).endswith((".py", ".cpp")) and "/vllm/" not in str(path)
+    if not is_a_source or release(sys.modules["torch"].__version__) < _KEEPS_SOURCES:
         cache.note_compiled(str(path))
 
 
@@ -81,6 +83,14 @@ def _in_this_cache(path: str) -> str:
     if not (found := re.search(r"/\w\w/\w{50,}\.(py|best_config)$", path)):
         return path
     return str(codecache().cache_dir()) + found[0]
+
+
+def _find_source(cache: JobCache, original: Any, *args: Any, **kwargs: Any) -> Any:
+    if not (graph := original(*args, **kwargs)):
+        return None
+    cache.fetch(graph.cache_key)
+    graph.artifact_path = _in_this_cache(graph.artifact_path)
+    return graph if os.path.exists(graph.artifact_path) else None
 
 
 def _find_tuning(original: Any, meta: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
@@ -128,6 +138,9 @@ PATCHES = [
         upstream=None,
         targets=[
             _seen_by_the_cache(CODECACHE, "FxGraphCache._get_tmp_dir_for_key", _graph_folder),
+            _seen_by_the_cache(
+                CODECACHE, "FxGraphCache._lookup_graph", _find_source, before=_KEEPS_SOURCES
+            ),
             _seen_by_the_cache(CODECACHE, "write", _write_source),
             _seen_by_the_cache(CODECACHE, "write_atomic", _write_file),
             _seen_by_the_cache(AUTOGRAD_CACHE, "AOTAutogradCache._lookup", _look_up_graph, (2, 5)),

@@ -38,6 +38,8 @@ def import_patched_modules(patches, skipped):
     for patch in patches:
         version = TORCH if PATCHES[patch].package == "torch" else TRITON
         for target in PATCHES[patch].targets_in(version):
+            if target.module.endswith("autotune_cache"):  # torch 2.7 can't import that first
+                importlib.import_module("torch._inductor.codecache")
             if target.attribute != IMPORT or not skipped:
                 importlib.import_module(target.module)
             assert skipped or (patch, target.module) in apply.applied, f"{patch} did not apply"

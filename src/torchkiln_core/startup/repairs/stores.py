@@ -26,7 +26,8 @@ _ON_DEMAND = {SHARING, "shared-graphs", "shared-kernels"}
 
 
 def _warn_of_own_folders(job: Job, what: str) -> None:
-    if own := [name for name in FOR_GRAPHS if job.settings.users(name)]:
+    own = [name for name in FOR_GRAPHS if job.settings.users(name)]
+    if own and "/torchkiln-job-" not in job.env[own[0]]:  # as a parent with frozen weights sets it
         job.warn(f"{own[0]} is set, so {what} do not cover that cache")
 
 

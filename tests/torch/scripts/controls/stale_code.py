@@ -53,14 +53,18 @@ def as_words(cases):
     return f"stale: {', '.join(case.__name__ for case in cases) if ALL_BITE else ''}"
 
 
-def backward_formula(is_edited):
-    @torch.library.custom_op("my::square", mutates_args=())
+def backward_formula(is_edited, name="my::square"):
+    @torch.library.custom_op(name, mutates_args=())
     def square(x: torch.Tensor) -> torch.Tensor:
         return x @ x
 
     square.register_fake(torch.empty_like)
     square.register_autograd(lambda _, gradient: power(gradient, is_edited))
     return agrees(lambda x: square(x), matrix().requires_grad_())
+
+
+def operator_in_torchs_namespace(is_edited):
+    return backward_formula(is_edited, "sparse::square")
 
 
 def define_composite(is_edited):
@@ -176,6 +180,7 @@ def tensor_subclass(is_edited):
 TRACED = (
     *(backward_formula, composite_operator, function_allowed_in_a_subgraph, replaced_function),
     *(overridden_operator, decomposition, lowering, pattern, tensor_subclass),
+    operator_in_torchs_namespace,
 )
 
 
@@ -242,7 +247,18 @@ def fake_kernel(is_edited):
         return False
 
 
-STATE = (autocast_dtype, default_dtype, shared_memory, fake_kernel)
+def fallback(is_edited):
+    from torch._inductor.lowering import make_fallback
+
+    if hasattr(config := codecache().config, "fallback_by_default"):
+        config.fallback_by_default = False
+    if is_edited:
+        make_fallback(aten.mm.default, warn=False, override_decomp=True)
+    _, sources = torch._inductor.utils.run_and_get_code(torch.compile(lambda x: x @ x), matrix())
+    return ("extern_kernels.mm" in sources[0]) != is_edited
+
+
+STATE = (autocast_dtype, default_dtype, shared_memory, fake_kernel, fallback)
 
 
 @control("state-key", as_words(STATE), exists=TORCH >= (2, 5))
