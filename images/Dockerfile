@@ -83,6 +83,8 @@ ENV PYTHONHOME=""
 # Enroot's PyTorch hook looks for this, and then turns Slurm's variables into RANK and WORLD_SIZE.
 ARG TORCH
 ENV PYTORCH_VERSION=${TORCH}
+# torch 2.16 would run the ccache that it finds, with settings that can give a stale object.
+ENV TORCH_NO_COMPILER_WRAPPER=1
 
 ARG BASE_ENV_NAMES
 ARG CORE_INPUTS

@@ -88,6 +88,8 @@ IMAGE_ENV = {
     "NVIDIA_DRIVER_CAPABILITIES": "`compute,utility`, so that Enroot mounts libcuda.",
     "NVIDIA_REQUIRE_CUDA": "Asks for a driver that supports the image's major release of CUDA.",
     "PYTORCH_VERSION": "The version of torch. Enroot's hook for PyTorch looks for it.",
+    "TORCH_NO_COMPILER_WRAPPER": "`1`, so that torch does not run ccache itself, with less careful "
+    "settings than [torchkiln's](../cache.md#extensions).",
 }
 REPAIRED = {
     **{

@@ -27,6 +27,7 @@ _OURS = re.compile(
     r"TORCHKILN(_CACHE|_CACHE_SIZE|_SNAPSHOTS|_STATE|_SKIP|_SHARE_TO|_SHARED_CACHE|_JOB)?"
     r"|(TORCHINDUCTOR|TRITON)_CACHE_DIR|(TORCH|TRITON)_HOME|TORCH_EXTENSIONS_DIR|PYTORCH_VERSION"
     r"|PYTORCH_KERNEL_CACHE_PATH|TORCH_CUDA_ARCH_LIST|TRITON_PTXAS.BLACKWELL_PATH"
+    r"|TORCH_NO_COMPILER_WRAPPER"
 )
 # torch keeps a script for reproducing each graph, which sets the job's variables like this.
 _ASSIGNMENT = re.compile(rb"os\.environ\['([^'\n]{1,200})'\] = '(?:(\w{0,5})'\n)?")
