@@ -150,14 +150,14 @@ def test_an_earlier_library_does_not_use_up_the_repairs(shell):
 
 
 @pytest.mark.full(part="hosts")
-def test_a_working_triton_of_the_users_stays_and_gets_no_ptxas_of_ours(shell):
+def test_a_working_triton_of_the_users_stays_and_gets_the_ptxas_that_avoids_a_miscompile(shell):
     line = f"""
         eval "$(torchkiln env)"; mkdir /tmp/own; cp -rs {SITE}/triton /tmp/own
         export PYTHONPATH=/tmp/own
         python -c 'import triton, os; print(triton.__path__[0], os.getenv("TRITON_PTXAS_PATH"))'
     """
     outcome = shell(line)
-    assert outcome.stdout.split() == ["/tmp/own/triton", "None"]
+    assert outcome.stdout.split() == ["/tmp/own/triton", "/opt/torchkiln/ptxas/bin/ptxas"]
     assert "certificate does not cover" in outcome.stderr
 
 

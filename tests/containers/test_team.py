@@ -84,12 +84,20 @@ def test_run_shares_as_a_job_ends_and_the_hosts_why_reads_its_record(image, tmp_
 @pytest.mark.full(part="team")
 def test_deepspeeds_extension_is_not_built_again_by_a_teammate(derived, shell, tmp_path):
     load = "from deepspeed.ops.op_builder import CPUAdamBuilder as B; print(B().load().__name__)"
-    line = f"python -c '{load}'; echo objects: $(find /cache -name '*.o' | wc -l)"
-    binds = [Bind(folder_of(ANN, tmp_path / "team"), "/team", writable=True)]
-    first = shell(line, image=derived, user=ANN, binds=binds, env={OFFER_TO: "/team"})
-    second = shell(line, image=derived, user=BOB, binds=binds, env={READ_FROM: "/team"})
-    assert not first.stdout.endswith("objects: 0\n")
-    assert second.stdout.endswith("cpu_adam\nobjects: 0\n")
+    line = f"python -c '{load}'; echo compiled: $(grep -c -e '-o [a-z_]*[.]o' /tmp/compiles)"
+    (compiler := tmp_path / "g++").write_text(
+        '#!/bin/sh\ncase " $* " in *" -c "*) echo "$@";; esac >> /tmp/compiles\nexec g++ "$@"\n'
+    )
+    compiler.chmod(0o755)
+    team = Bind(folder_of(ANN, tmp_path / "team"), "/team", writable=True)
+    team.source.chmod(0o755)
+
+    def job(user, variable):
+        env, binds = {variable: "/team", "CXX": "/opt/g++"}, [team, Bind(compiler, "/opt/g++")]
+        return shell(line, image=derived, user=user, binds=binds, env=env).stdout
+
+    assert job(ANN, OFFER_TO).endswith("cpu_adam\ncompiled: 2\n")
+    assert job(BOB, READ_FROM).endswith("cpu_adam\ncompiled: 0\n")
 
 
 @pytest.mark.full(part="team")

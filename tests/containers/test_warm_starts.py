@@ -29,7 +29,11 @@ def test_a_new_node_starts_warm_from_a_snapshot_and_writes_nothing(shell, tmp_pa
 
     cold = job("/job1")
     files = sorted(path for path in tmp_path.rglob("*") if path.is_file())
-    assert {path.suffix for path in files} == {".json", ".zip"}  # the job's record, and snapshots
+    assert {path.suffix for path in files} == {
+        ".json",
+        ".zip",
+        "",
+    }  # a record, snapshots, the index
     warm = job("/job2", CXX="/usr/bin/g++")
     assert (cold["graphs_compiled"], warm["graphs_compiled"]) == (1, 0)
     assert warm["result"] == cold["result"]

@@ -46,6 +46,7 @@ def test_it_is_neither_saved_nor_shared_nor_merged(tmp_path, monkeypatch, leak):
 
 def test_a_graph_that_sets_only_switches_and_our_own_variables_travels(tmp_path):
     lines = {"TORCHINDUCTOR_CACHE_DIR": "/cache/x", "TORCHINDUCTOR_MAX_AUTOTUNE": "1"}
+    lines |= {"CXX": "/usr/bin/g++", "ATEN_CPU_CAPABILITY": "default"}
     script = "".join(f"os.environ['{name}'] = '{value}'\n" for name, value in lines.items())
     Node(tmp_path, "a").compile(GRAPH, content=script.encode()).save()
     assert list(packed_under(tmp_path)) == [GRAPH]

@@ -68,7 +68,7 @@ def _sets_a_foreign_variable(piece: bytes) -> bool:
     for found in _ASSIGNMENT.finditer(piece):
         name, short_value = found[1].decode(errors="replace"), found[2]
         is_plain = short_value is not None and is_plain_setting(name, short_value.decode())
-        if not (is_plain or _OURS.fullmatch(name)):
+        if not (is_plain or name in _NAME_A_TOOL or _OURS.fullmatch(name)):
             return True
     return False
 
