@@ -95,7 +95,7 @@ RUN --mount=type=bind,source=scripts/install-core.sh,target=/tmp/build/install-c
     --mount=type=bind,source=torchkiln_core,target=/tmp/build/torchkiln_core \
     bash /tmp/build/install-core.sh \
     && torchkiln seal PATH CUDA_HOME PYTHONHOME NVIDIA_DRIVER_CAPABILITIES NVIDIA_REQUIRE_CUDA \
-    PYTORCH_VERSION ${BASE_ENV_NAMES}
+    PYTORCH_VERSION TORCH_NO_COMPILER_WRAPPER ${BASE_ENV_NAMES}
 
 ARG VARIANT
 ARG TORCHKILN_VERSION
