@@ -58,11 +58,12 @@ def test_a_teammate_gets_the_plain_graph_its_own_formula_and_no_secret(job, own_
 @pytest.mark.parametrize(
     "language", ["cpp", pytest.param("cu", marks=pytest.mark.full(part="team"))]
 )
-def test_an_extension_is_built_from_what_this_job_would_compile(job, language):
+def test_an_extension_is_built_from_what_this_job_would_compile(job, own_folder, language):
     def stale(value, **options):
         return json.loads(job(SCRIPTS / "changed_headers.py", language, value, **options).stdout)
 
     assert stale(1, TORCHKILN_SHARE_TO="team") == []
+    assert any(name.startswith("ccache/") for name in packed_under(own_folder / "team"))
     assert stale(2, node="new", TORCHKILN_SHARED_CACHE="team") == []
 
 

@@ -38,12 +38,12 @@ def settings(kept: str, new: str) -> dict[str, str]:
 def _digest_of_nvccs_inputs(command: list[str], listing: str) -> str | None:
     """nvcc preprocesses once for the host and once for each GPU, and shows ccache only one."""
     arguments = command[:]
-    for flag in ("-MF", "--dependency-output"):
+    for flag in ("-o", "-MF", "--dependency-output"):
         if flag in arguments:
             del arguments[arguments.index(flag) : arguments.index(flag) + 2]
-    unwanted = ("-MD", "-MMD", "--generate-dependencies-with-compile")
+    unwanted = ("-c", "-MD", "-MMD", "--generate-dependencies-with-compile")
     arguments = [each for each in arguments if each not in unwanted]
-    if subprocess.run([*arguments, "-M", "-MF", listing], capture_output=True).returncode:
+    if subprocess.run([*arguments, "-M", "-o", listing], capture_output=True).returncode:
         return None
     digest = hashlib.sha256()
     for name in sorted(name for name in os.environ if re.match("NVCC_|CUDAHOSTCXX|PTXAS_", name)):
