@@ -71,7 +71,10 @@ def test_torchkiln_env_gives_a_shell_the_same_settings(look, shell):
     hooked, _ = look(**options)
     line = f'eval "$(torchkiln env)"; test ! -e /tmp/ran; TORCHKILN=off {SHOW}'
     exported = json.loads(shell(line, **options).stdout)
-    names = set(hooked) - {"HOSTNAME", "TORCHKILN_STATE", "_"}
+    names = set(hooked) - {"HOSTNAME", "TORCHKILN_STATE", "_", "TORCH_EXTENSIONS_DIR"}
+    # Each job builds its extensions in a folder of its own.
+    folders = (each["TORCH_EXTENSIONS_DIR"].rpartition("/")[0] for each in (hooked, exported))
+    assert len(set(folders)) == 1
     assert {name: exported[name] for name in names} == {name: hooked[name] for name in names}
 
 
@@ -118,7 +121,9 @@ def test_a_venv_gets_the_repairs_and_keeps_its_own_installs(shell):
     """
     outcome = shell(line, env=BAD)
     assert outcome.stdout.split() == ["own", "/usr/bin/gcc"]
-    assert len(outcome.stderr.splitlines()) == 1
+    untested, repaired = outcome.stderr.splitlines()
+    assert "not tested on this triton. " in untested
+    assert "CC=/opt/site/gcc" in repaired
 
 
 def test_torchrun_prints_a_line_once_and_its_ranks_share_the_cpus(shell):

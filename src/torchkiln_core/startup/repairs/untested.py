@@ -16,7 +16,7 @@ def name_patches_that_are_off(job: Job) -> None:
                 off.append(patch.id)
                 packages[patch.package] = job.packages.version_of(patch.package)
     if off:
-        named = " and ".join(f"{name} {version}" for name, version in packages.items())
+        named = " and ".join(f"{name} {version}".strip() for name, version in packages.items())
         job.warn(
             f"{len(off)} patch(es) are off, since they were not tested on this {named}. A damaged "
             "cache can fail this job, and it may start more slowly; `torchkiln patches` lists them"
