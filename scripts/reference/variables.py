@@ -70,6 +70,8 @@ OURS_ELSEWHERE = {
     "on which the workflows certify.",
     "TORCHKILN_ALLOW_NO_GPU": "A variable of the GitHub repository. If it is `true`, the release "
     "workflow also publishes images that were not certified on a GPU.",
+    "TORCHKILN_CHECK": "Internal. `check` names in it the folder where the script's processes "
+    "leave what they find.",
     "TORCHKILN_JOB": "Internal. The processes of a job that shares have it in common, and note "
     "under it what they compile.",
     "TORCHKILN_STATE": "Internal. It tells a child process which settings came from the repairs, "

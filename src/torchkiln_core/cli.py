@@ -39,8 +39,11 @@ HOST_FLAGS = {
     "--sbatch --max-jobs --redo-failed --dry-run --pairs --platform",
     "verify": "--engine --from --require-gpu --out --plain-http --key --identity --issuer "
     "--platform --allow-no-gpu",
+    "check": "--engine --cache --gpu --no-gpu --bind --env --engine-option --trust",
     **dict.fromkeys(("cache", "why"), "--engine --cache --target"),
 }
+CHECKED_STEPS = 12
+STEPS_HELP = f"Stop the script after this many calls of a function. Default: {CHECKED_STEPS}."
 _ON_THE_HOST = "Run it outside the container, where torchkiln is installed."
 
 
@@ -87,6 +90,13 @@ def _why(args: argparse.Namespace) -> int:
     from .diagnose.why import command
 
     return command.run(args.json)
+
+
+def _check(args: argparse.Namespace) -> int:
+    from .check import command
+
+    words = args.words[1:] if args.words[:1] == ["--"] else args.words
+    return command.run(words, args.steps, as_json=args.json)
 
 
 def _options(args: argparse.Namespace) -> Options:
@@ -137,6 +147,12 @@ def time_limit(text: str) -> float:
     if not float(text) >= 0:
         raise ValueError(text)
     return min(float(text), 1e6)
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
 
 
 def _variables(text: str) -> dict[str, str]:
@@ -223,6 +239,11 @@ def parser() -> argparse.ArgumentParser:
     command(_env, "print the repaired settings, for a shell's eval")
     command(_patches, "list the changes to torch and Triton in memory", has_json=True)
     command(_why, "say what the last job compiled afresh, and why", has_json=True)
+    check = command(
+        _check, "say whether a script's compiled code is right and faster", has_json=True
+    )
+    check.add_argument("--steps", type=count, default=CHECKED_STEPS, metavar="N", help=STEPS_HELP)
+    check.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
     _add_cache_actions(command(_cache, "manage this user's compiled code"))
     seal = command(_seal, "write the manifest: the last step of a Dockerfile")
     seal.add_argument("names", nargs="*", metavar="NAME", help="a variable that your ENV adds")
@@ -240,12 +261,13 @@ def take_verbose(words: Sequence[str]) -> list[str]:
 
 def run(words: Sequence[str], *, in_image: bool = True) -> int:
     words = take_verbose(words)
-    name, *flags = [word.partition("=")[0] for word in words] or [""]
+    ours = words[: words.index("--")] if "--" in words else words
+    name, *flags = [word.partition("=")[0] for word in ours] or [""]
     hosts = [name] if name in (*HOST_COMMANDS, "--matrix") else HOST_FLAGS.get(name, "").split()
     if wrong := [word for word in (name, *flags) if word in hosts]:
         raise KilnError(f"only the host's torchkiln has `{wrong[0]}`", _ON_THE_HOST)
     # argparse would hand on an empty list.
-    if odd := [word for word in words if word.startswith("-") and word.endswith("=--")]:
+    if odd := [word for word in ours if word.startswith("-") and word.endswith("=--")]:
         raise KilnError(f"{odd[0]} has no value", "Write a file of that name as ./--")
     args, unknown = parser().parse_known_args(words)
     if not (in_image or name in ANYWHERE):

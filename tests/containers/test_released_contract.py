@@ -18,7 +18,8 @@ from torchkiln.engines import Bind
 SITE = "/opt/python/lib/python3.12/site-packages"
 WORKLOAD = """
 import torch
-from torchkiln_core.bench.declare import Case, Failed, Setting, compiled
+from torchkiln_core.bench.declare import Case, Setting, compiled
+from torchkiln_core.util.check import Failed
 
 
 def refuse(model):

@@ -72,6 +72,7 @@ def test_a_miscompile_of_our_own_making_fails_and_upstreams_are_disclosed(no_gpu
     image = derive(
         f'RUN cd {CORE}/certify/miscompiles/known && printf "{ours}" > ours.py'
         f' && echo "{keep}" >> __init__.py && torchkiln seal'
+        "\nENV TORCHKILN_SKIP=cross-check"  # which would cure both
     )
     certificate, checks = certify(image, only=["miscompiles"])
     assert not certificate["passed"]
@@ -102,7 +103,7 @@ print(json.dumps(compare("nn.functional.relu", "cpu")))
         "bfloat16": ["right", ""],
         "int32": ["right", ""],
     }
-    assert {status for status, _ in wrong.values()} == {"wrong"}
+    assert {status for status, _ in wrong.values()} == {"cured"}
 
 
 @pytest.mark.full(part="answers")
@@ -127,7 +128,9 @@ def test_both_surveys_pass_and_list_every_miscompile(certify, image):
 def test_on_a_gpu_the_integer_maximum_is_right(gpu, certify, image):
     certificate, _ = certify("cu130", only=["miscompiles"])
     statuses = {each["id"]: each["status"] for each in certificate["miscompiles"]}
-    assert statuses["integer-max"] in ("avoided", "absent")
+    assert {statuses["integer-max"], statuses["integer-max-nvcc"]} <= {"avoided", "absent"}
+    present = {name for name, status in statuses.items() if status == "present"}
+    assert present <= {"triton-negative-quotient", "unused-head-trained"}
 
 
 @pytest.mark.full(part="answers")

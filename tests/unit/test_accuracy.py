@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchkiln_core.certify.accuracy import FULL, HALF, Comparison, objection
+from torchkiln_core.accuracy.rule import FULL, HALF, Comparison, objection
 
 errors = st.floats(0, 1e6)
 

@@ -11,12 +11,12 @@ from torchkiln.matrix import load_matrix
 from torchkiln_core.certify import certificate, patches
 from torchkiln_core.certify.scenarios import runner
 from torchkiln_core.certify.scenarios.catalog import SCENARIOS
-from torchkiln_core.certify.workloads.declare import Failed
 from torchkiln_core.image import layout, triton_key
 from torchkiln_core.patches import apply, status
 from torchkiln_core.patches.catalog import INNERMOST_FIRST, PATCHES
 from torchkiln_core.patches.declare import CONFIDENTIAL, GUARDS, KEYS, Patch, Target
 from torchkiln_core.startup.repairs import REPAIRS
+from torchkiln_core.util.check import Failed
 from torchkiln_core.util.process import Result
 from torchkiln_core.util.versions import numbers, release
 

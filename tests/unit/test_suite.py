@@ -13,7 +13,8 @@ from torchkiln_core.certify import child, trials
 from torchkiln_core.certify.schedule import Task, Turns, waves
 from torchkiln_core.certify.suite import gpu_check
 from torchkiln_core.certify.workloads.catalog import WORKLOADS
-from torchkiln_core.certify.workloads.declare import Failed, suits, why_skipped
+from torchkiln_core.certify.workloads.declare import suits, why_skipped
+from torchkiln_core.util.check import Failed
 
 MODULE = """
 import os, subprocess, sys, time

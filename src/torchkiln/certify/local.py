@@ -4,9 +4,11 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from torchkiln import engines
 from torchkiln.certify.scenarios import run_scenarios
+from torchkiln.container import host_settings
 from torchkiln.container.core_in_image import (
     CoreInImage,
     json_result,
@@ -14,6 +16,7 @@ from torchkiln.container.core_in_image import (
     require_this_release,
     verify,
 )
+from torchkiln.container.labels import origin_of
 from torchkiln.container.target import Target
 from torchkiln.engines import Bind, Launch
 from torchkiln.util import this_machine
@@ -38,23 +41,34 @@ _GPU_FIX = {
 }
 
 
-def workload_mounts(options: Options) -> tuple[list[Bind], list[str]]:
-    """The binds and the --workload flags for the user's own workloads.
+class OwnWorkloads(NamedTuple):
+    binds: list[Bind]
+    flags: list[str]
+    env: dict[str, str]
 
-    Each file's whole folder is bound, so that it can import its neighbours.
+
+def own_workloads(options: Options, *, with_models: bool) -> OwnWorkloads:
+    """What the user's own workloads need.
+
+    Each file's whole folder is bound, so that it can import its neighbours. So are the folders of
+    models that `run` binds. A certification has no network, and so takes what they already hold.
     """
     files = {f"/run/torchkiln-workload-{n}": Path(f) for n, f in enumerate(options.workloads)}
     binds = [Bind(file.parent, folder) for folder, file in files.items()]
-    return binds, [f"--workload={folder}/{file.name}" for folder, file in files.items()]
+    flags = [f"--workload={folder}/{file.name}" for folder, file in files.items()]
+    if not (files and with_models):
+        return OwnWorkloads(binds, flags, {})
+    models, env = host_settings.for_models(with_usual=True)
+    read_only = [replace(each, writable=False) for each in models]
+    return OwnWorkloads([*binds, *read_only], flags, {**env, "HF_HUB_OFFLINE": "1"})
 
 
 def _bench(
-    target: Target, command: list[str], binds: list[Bind], gpu: bool, inside: CoreInImage
+    target: Target, command: list[str], own: OwnWorkloads, gpu: bool, inside: CoreInImage
 ) -> Report:
     tmp = Path(tempfile.mkdtemp(dir=inside.scratch))
-    launch = Launch(
-        target.image, command, gpu, this_machine.gpu_env() if gpu else {}, binds, tmp=tmp
-    )
+    env = own.env | (this_machine.gpu_env() if gpu else {})
+    launch = Launch(target.image, command, gpu, env, [*inside.binds, *own.binds], tmp=tmp)
     outcome = engines.run(target.engine, inside.suited(launch), on_stderr=say)
     if result := json_result(outcome):
         return Report(result["facts"], [Check(**check) for check in result["checks"]])
@@ -69,9 +83,9 @@ def _suite(target: Target, options: Options, gpu: bool, inside: CoreInImage) -> 
     flags = replace(options, only=only, require_gpu=options.require_gpu or gpu).flags()
     if core_process.verbose:
         flags.append("--verbose")
-    binds, own = workload_mounts(options)
-    command = inside.module("__main__", "bench", "--json", *flags, *own)
-    report = _bench(target, command, [*inside.binds, *binds], gpu, inside)
+    own = own_workloads(options, with_models=origin_of(target).is_own)
+    command = inside.module("__main__", "bench", "--json", *flags, *own.flags)
+    report = _bench(target, command, own, gpu, inside)
     if gpu and report.checks[0].id == "gpu" and report.checks[0].blocks:
         detail = (
             f"this host has a GPU that the container can't use: {report.checks[0].detail}. "

@@ -49,7 +49,7 @@ def options(
 app.command("list")(variants.list_variants)
 for command in (
     *(variants.pick, variants.lock, building.build, building.sif, running.run, running.bake),
-    *(running.why, variants.outdated, registry.sbom),
+    *(running.check, running.why, variants.outdated, registry.sbom),
     *(certificates.certify, certificates.report, registry.publish, registry.verify),
 ):
     app.command()(command)

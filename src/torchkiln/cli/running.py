@@ -1,6 +1,7 @@
 """Commands that run something in an image."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,7 @@ from torchkiln.container.target import (
 )
 from torchkiln.engines import Apptainer
 from torchkiln_core import cli as core_cli
+from torchkiln_core.util.errors import KilnError
 
 GpuOption = Annotated[
     bool | None, typer.Option(help="Give the job the GPUs. Default: if this host has any.")
@@ -137,6 +139,41 @@ def why(
     if as_json:
         words.append("--json")
     run(context, target, words, gpu=False, cache=cache, engine=engine)
+
+
+def check(
+    context: typer.Context,
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[TARGET] -- COMMAND...",
+            help="The image or SIF, and your script's command. Default: the last built variant.",
+        ),
+    ],
+    steps: Annotated[
+        int, typer.Option(metavar="N", min=1, help=core_cli.STEPS_HELP, show_default=False)
+    ] = core_cli.CHECKED_STEPS,
+    as_json: AsJson = False,
+    gpu: GpuOption = None,
+    cache: CacheOption = None,
+    bind: Binds = None,
+    env: Variables = None,
+    engine_option: EngineOptions = None,
+    engine: RunnerOption = None,
+    trust: Trust = False,
+) -> None:
+    """Say whether your script's compiled functions are right and faster, and if not, why."""
+    # The parser drops the `--`, so only the command line says where the command begins.
+    count = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
+    if not count or len(words) - count > 1:
+        fix = "Write it as in `torchkiln check cu130 -- python train.py`."
+        raise KilnError("`check` needs a command after `--`, and at most one target before", fix)
+    target = words[0] if len(words) > count else any_built(engine, matrix_of(context))
+    inside = ["torchkiln", "check", f"--steps={steps}"]
+    if as_json:
+        inside.append("--json")
+    command = [*inside, "--", *words[-count:]]
+    run(context, target, command, gpu, cache, bind, env, engine_option, engine=engine, trust=trust)
 
 
 def bake(

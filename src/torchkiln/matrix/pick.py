@@ -104,7 +104,8 @@ def _merits(variant: Variant, machine: Machine, record: CertificateSummary) -> S
         newest = max(releases.DRIVERS)
         if not _has_faulty_ptxas(variant, machine._replace(cuda=newest)):
             notes[-1] += f", and would not with driver {releases.minimum_driver(newest)}"
-    if any(ptxas.miscompiles(release(stack.cuda), gpu) for gpu in machine.gpus):
+    of_nvcc = ptxas.for_nvcc(stack.assemblers)
+    if any(ptxas.miscompiles(of_nvcc.version, gpu) for gpu in machine.gpus):
         expected.append(f"{ptxas.INTEGER_MAX}-nvcc")
         notes.append(f"CUDA C++ that its nvcc builds can get integer maxima wrong ({expected[-1]})")
     if tried := record.having("present", "absent", "avoided"):

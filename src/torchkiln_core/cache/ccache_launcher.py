@@ -48,6 +48,8 @@ def _digest_of_nvccs_inputs(command: list[str], listing: str) -> str | None:
     digest = hashlib.sha256()
     for name in sorted(name for name in os.environ if re.match("NVCC_|CUDAHOSTCXX|PTXAS_", name)):
         digest.update(os.fsencode(f"{name}={os.environ[name]}\n"))
+    skipped = os.environ.get("TORCHKILN_SKIP", "").replace(" ", "").split(",")
+    digest.update(b"the toolkit's ptxas" if "ptxas" in skipped else b"a sound ptxas")
     with open(listing, errors="surrogateescape") as file:
         words = re.findall(r"(?:\\ |[^\s\\])+", file.read().partition(" : ")[2])
     for word in words:

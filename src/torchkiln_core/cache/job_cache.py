@@ -5,12 +5,14 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..util import deadline
 from ..util.notices import tell
 from .autosave import Autosave
 from .debounce import Debounce
+from .job_record import CrossCheck
 from .reports import Report
 from .store import Store
 from .unpacking import Unpacker
@@ -24,6 +26,8 @@ class JobCache:
         self.stores: list[Store] = []
         self.unpacker: Unpacker | None = None
         self.keeps_graphs = True  # until the job compiles parameters into its code
+        self.cross_checks: list[CrossCheck] = []
+        self._heard: list[Report] | None = None
         self._asked: set[str] = set()
         self._autosave: Autosave | None = None
         self._debounce: Debounce | None = None
@@ -95,8 +99,21 @@ class JobCache:
         if self._is_saving:
             self._debounce.changed()
 
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[list[Report]]:
+        """Gathers what torch's caches report meanwhile. Dynamo compiles one graph at a time."""
+        outer, self._heard = self._heard, []
+        try:
+            yield self._heard
+        finally:
+            if outer is not None:
+                outer += self._heard
+            self._heard = outer
+
     def hear(self, report: Report) -> None:
         """torch has looked up a graph."""
+        if self._heard is not None:
+            self._heard.append(report)
         if not (self._autosave and self._debounce and (record := self._autosave.record)):
             return
         self._is_saving = True

@@ -35,6 +35,19 @@ class Graph:
     card: dict[str, Any] | None = None  # the first key that missed, as a GraphKey
 
 
+RIGHT, CURED, UNCHECKED = "right", "cured", "unchecked"
+
+
+@dataclass
+class CrossCheck:
+    """What became of comparing one graph with eager."""
+
+    function: str
+    status: str
+    detail: str
+    seconds: float = 0.0
+
+
 def _now_compiling() -> str:
     guards: Any = sys.modules.get("torch._guards")
     with contextlib.suppress(AttributeError):
@@ -55,6 +68,8 @@ class JobRecord:
     looked_in: list[str]  # the folders of snapshots, and the shared caches
     started: float = field(default_factory=time.time)
     graphs: list[Graph] = field(default_factory=list)
+    cross_checks: list[CrossCheck] = field(default_factory=list)
+    fallbacks: dict[str, str] = field(default_factory=dict)  # why, by the function's line
     _details: dict[str, str] = field(default_factory=dict)
     _timed: set[tuple[str, int]] = field(default_factory=set)
     _lock: threading.RLock = field(default_factory=threading.RLock)
@@ -79,6 +94,9 @@ class JobRecord:
         """Returns the file of a graph's key, if this job is the one that compiles the graph."""
         with self._lock:
             self.add_times()
+            if report.kind == "limit":
+                self.fallbacks[report.key] = report.text
+                return None
             graph = self._graph(report)
             if report.kind == "details":
                 self._details[report.key] = report.text
@@ -130,6 +148,8 @@ class JobRecord:
         about = {"command": sys.argv[:1], "node": os.uname().nodename, "looked_in": self.looked_in}
         path = Path(private, FOLDER, f"{self.started:017.6f}-{os.getpid()}.json")
         Path(private).mkdir(0o700, parents=True, exist_ok=True)
-        write_atomically(path, json.dumps({"format": FORMAT, **times, **about, "graphs": graphs}))
+        lists = {"graphs": graphs, "cross_checks": list(map(asdict, self.cross_checks))}
+        found = {"format": FORMAT, **times, **about, **lists, "fallbacks": self.fallbacks}
+        write_atomically(path, json.dumps(found))
         for old in sorted(path.parent.glob("[0-9]*.json"))[:-KEPT]:
             integrity.discard(str(old))

@@ -1,4 +1,4 @@
-"""What torch's two graph caches report to their loggers.
+"""What torch's two graph caches, and Dynamo, report to their loggers.
 
 Its structured trace has the same facts, but listening to that makes torch print every graph and
 guard, which slows each compile.
@@ -17,14 +17,24 @@ _REPORT = re.compile(
 )
 
 
+_LIMIT = "torch._dynamo hit config."
+# What a guard compares with may be the job's own text, so it is left out.
+_GIVEN_UP = re.compile(
+    r"function: '.*' \((.*)\)\n +last reason: (?:\d+/\d+: )?(.*?)(?: ==| #|\n|$)"
+)
+
+
 class Report(NamedTuple):
-    cache: str  # autograd or inductor
-    kind: str  # details, which come before the look-up; hit; miss; or bypass
-    key: str
-    text: str  # the key's parts, or why the graph is not cached
+    cache: str  # autograd, inductor or dynamo
+    kind: str  # details, which come before the look-up; hit; miss; bypass; or limit
+    key: str  # for the limit of recompiles, the function's file and line
+    text: str  # the key's parts, why the graph is not cached, or what last made it recompile
 
 
 def parse(cache: str, message: object, arguments: tuple[object, ...]) -> Report | None:
+    if isinstance(message, str) and message.startswith(_LIMIT):
+        limit = _GIVEN_UP.search(message % arguments)
+        return Report(cache, "limit", limit[1], limit[2].strip()[:200]) if limit else None
     if not (isinstance(message, str) and _REPORT.match(message)):
         return None
     text = message % arguments if arguments else message

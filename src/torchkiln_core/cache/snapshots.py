@@ -21,7 +21,7 @@ COMMENT = b"torchkiln snapshot 1"
 # which are large and soon made; not extensions' build folders, of which ccache has the objects.
 # `driver` has what cuDNN and NVRTC compiled at run time. `built` is in stored snapshots alone.
 _COMPILED = re.compile(
-    r"(inductor/(\w\w|fxgraph|aotautograd|cache|dynamo)|triton/[\w-]{20,}|driver|jiterator"
+    r"(inductor/(\w\w|fxgraph|aotautograd|cache|dynamo|verdicts)|triton/[\w-]{20,}|driver|jiterator"
     r"|vllm/torch_compile_cache|ccache|built|graphs|reads)(/[\w+=,@-][\w.+=,@-]*)+",
     re.ASCII,
 )
@@ -29,7 +29,7 @@ _TEMPORARY = re.compile(r"\.(lock|guard|tmp|pyc)$|/tmp\.pid_")
 # Up to torch 2.5, AOTInductor can leave the weights among the kernels, as one of these.
 _WEIGHTS = re.compile(r"inductor/\w\w/.*(?<!\.main)(?<!\.optimized)\.(o|bin|S)$")
 _KEY = re.compile(
-    r"(?:inductor/(?:aotautograd|fxgraph/\w+|\w\w)|triton|ccache|built|graphs|reads)/([^./]+)"
+    r"(?:inductor/(?:aotautograd|verdicts|fxgraph/\w+|\w\w)|triton|ccache|built|graphs|reads)/([^./]+)"
 )
 # Any other file is never changed, though two nodes' copies differ in the paths that they record.
 _GROWS = re.compile(r"driver/index|inductor/(cache|dynamo)/.*")

@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Any, Callable
 
 from ..util import process
+from ..util.check import Failed
 from ..util.files import write_atomically
 from ..util.relaunch import python_calling
-from .workloads.declare import Failed
 
 _POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1

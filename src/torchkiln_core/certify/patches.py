@@ -13,12 +13,12 @@ from ..patches import apply, status
 from ..patches.catalog import PATCHES
 from ..patches.declare import Patch
 from ..startup.hook import Hook
-from ..util.check import Check
+from ..util.check import Check, Failed
 from ..util.progress import threads
 from ..util.versions import release
 from .context import Run
 from .workloads.catalog import WORKLOADS
-from .workloads.declare import Failed, Workload, why_skipped
+from .workloads.declare import Workload, why_skipped
 
 APPLIED, UNPATCHED = "patches", "unpatched"
 QUICK = [workload for workload in WORKLOADS.values() if workload.quick]

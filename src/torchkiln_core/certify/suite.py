@@ -15,7 +15,7 @@ from typing import Any, Callable
 
 from ..cache import roots
 from ..host import cpu, resources
-from ..util.check import Check
+from ..util.check import Check, Failed
 from ..util.errors import KilnError, say
 from ..util.files import sha256_of
 from ..util.progress import Progress
@@ -28,7 +28,7 @@ from .operators import check as operators
 from .toolchain.checks import PROBES
 from .workloads import own
 from .workloads.catalog import WORKLOADS
-from .workloads.declare import Failed, Workload, device_of, gpu_gb_of, suits, why_skipped
+from .workloads.declare import Workload, device_of, gpu_gb_of, suits, why_skipped
 
 TIME_LIMIT = 600.0
 PROCESS_GB = 2.5  # a process that has imported torch and compiled something

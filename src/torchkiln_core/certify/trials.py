@@ -13,10 +13,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..util.check import Failed
 from ..util.files import write_atomically
 from ..util.progress import threads
 from . import child
-from .workloads.declare import Failed
 from .workloads.proof import require_compilation
 
 RIGHT, WRONG, NOT_RUN = "right", "wrong", "not-run"

@@ -13,7 +13,7 @@ BLACKWELL = 100
 # that only these GPUs have, and drop a negation as they do so. It shows in the machine code.
 INTEGER_MAX = "integer-max"
 _FIRST_WRONG, _FIRST_MENDED = (12, 6), (13, 4)
-_WITH_THREE_WAY_MAXIMUM = (90, 100, 103)
+WITH_THREE_WAY_MAXIMUM = (90, 100, 103)
 
 
 def variables(triton: Version) -> dict[str, range]:
@@ -92,7 +92,18 @@ def fault_among(
 
 def miscompiles(release: Version, gpu: int) -> bool:
     """Whether this ptxas has the fault `integer-max` on this GPU."""
-    return _FIRST_WRONG <= release < _FIRST_MENDED and gpu in _WITH_THREE_WAY_MAXIMUM
+    return _FIRST_WRONG <= release < _FIRST_MENDED and gpu in WITH_THREE_WAY_MAXIMUM
+
+
+def for_nvcc(candidates: Sequence[Ptxas]) -> Ptxas:
+    """The one that nvcc gets for the GPUs that have `integer-max`. The toolkit's is the first.
+
+    An earlier release can't read nvcc's PTX, and the code of a later major needs a later driver.
+    """
+    toolkits = candidates[0]
+    later = (each for each in candidates if each.version >= toolkits.version)
+    sound = (each for each in later if not miscompiles(each.version, WITH_THREE_WAY_MAXIMUM[0]))
+    return next((each for each in sound if each.version[0] == toolkits.version[0]), toolkits)
 
 
 def choose(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 
 from .mounts import Mount, read_mounts
 
@@ -70,6 +71,22 @@ def cgroup_values(*names: str) -> list[int]:
 def usable() -> tuple[int, int]:
     """CPUs, and bytes of memory."""
     return limits_in(_our_cgroups(), *_unlimited())
+
+
+def _entry(text: str, name: str) -> int | None:
+    found = re.search(rf"(?m)^{name}:? +(\d+)", text)
+    return int(found[1]) if found else None
+
+
+def available_memory() -> int:
+    """The bytes that this process could still take before the kernel kills one."""
+    free = [(_entry(read_text("/proc/meminfo"), "MemAvailable") or 0) * 1024]
+    for folder in _our_cgroups():
+        statistics = read_text(f"{folder}/memory.stat")
+        names = ("anon", "shmem", "total_rss", "total_shmem")  # of cgroups v2, and v1
+        used = sum(_entry(statistics, name) or 0 for name in names)
+        free.append(limits_in([folder], 1, free[0] + used)[1] - used)
+    return min(free)
 
 
 def is_limited() -> bool:

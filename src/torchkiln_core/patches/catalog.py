@@ -6,12 +6,14 @@ from . import (
     extensions,
     inductor_cache,
     keys,
+    right_answers,
     sharing,
     shortcuts,
     triton_cache,
 )
 
 _TOPICS = (
+    right_answers,
     triton_cache,
     inductor_cache,
     extensions,
@@ -38,5 +40,11 @@ INNERMOST_FIRST = (
     *("thread-key", "state-key", "traced-code"),
     # Results of autotuning: the path is moved into this cache, and then that file is unpacked.
     *("moved-tuning", "shared-tuning"),
+    # Dynamo's back end: the cross-check and its cures get the graph that the last two have changed.
+    *("cross-check", "self-copies", "overlapping-inputs", "explicit-rounding", "host-waits"),
+    # Importing torch: `check` sets itself up after the collector is back at work.
+    *("import-gc", "check-command"),
+    # Dynamo's settings: each changes another.
+    *("hook-guards", "default-guards"),
 )
 PATCHES = {name: _DECLARED[name] for name in (*INNERMOST_FIRST, *_DECLARED)}

@@ -13,7 +13,7 @@ from ..cache.job_cache import JobCache
 from ..cache.location import FOR_GRAPHS
 from ..cache.reports import Report
 from ..util.files import remove_at_exit
-from . import foreign_code
+from ..util.graphs import nodes_of
 from .cleaners import compile_in
 from .declare import CONFIDENTIAL, Patch, Target
 from .inductor_cache import CODECACHE, codecache
@@ -43,7 +43,7 @@ def _is_a_weight(node: Any) -> bool:
 def _compile_apart(cache: JobCache, original: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
     """Small weights end up in the kernels' own source, so the kernels must stay out as well."""
     is_frozen = codecache().config.freezing and not sys.modules["torch"].is_grad_enabled()
-    constants = (node for node in foreign_code.nodes_of(gm) if node.op == "get_attr")
+    constants = (node for node in nodes_of(gm) if node.op == "get_attr")
     ours = [name for name in FOR_GRAPHS if cache.holds(os.environ.get(name, "/"))]
     if ours and (is_frozen or any(map(_is_a_weight, constants))):
         folder = tempfile.mkdtemp(prefix="torchkiln-job-")

@@ -8,7 +8,7 @@ from ..util.versions import Version
 
 # The groups. TORCHKILN_SKIP takes these names as well as the patches' ids.
 GUARDS, KEYS, SHORTCUTS, SHARING = "cache-guards", "cache-keys", "shortcuts", "sharing"
-CONFIDENTIAL = "confidential"
+CONFIDENTIAL, CHECKS, CURES = "confidential", "checks", "cures"
 IMPORT = "<import>"  # in place of an attribute: the call that runs the module's own code
 
 

@@ -13,6 +13,8 @@ import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ..util.graphs import nodes_of
+
 # torch, and what it builds its functions from. A key has einops's version: see keys.py.
 _TRUSTED = {"torch", "triton", "einops", "sympy", "typing_extensions"}
 _TRUSTED |= {"builtins", "functools", "contextlib", "operator", "_operator", "math", "typing"}
@@ -77,12 +79,6 @@ def _foreign_among(things: Iterable[Any]) -> str | None:
         if name := _known[id(thing)][1]:
             return name
     return None
-
-
-def nodes_of(graph: Any) -> Iterator[Any]:
-    """With those of its subgraphs, such as a checkpoint's, which torch's own check leaves out."""
-    for module in graph.modules() if graph is not None else ():
-        yield from getattr(getattr(module, "graph", None), "nodes", ())
 
 
 def is_custom_operator(target: Any) -> bool:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ..util.graphs import nodes_of
 from . import foreign_code
 
 # Each is below `torch`, and is a setting or a function that returns one. A release may lack some.
@@ -54,7 +55,7 @@ def _layout(value: Any) -> str:
 
 def _custom_operators(graph: Any) -> Iterator[str]:
     """Inductor's code relies on each one's schema and tags, and on what its fake kernel returns."""
-    for node in foreign_code.nodes_of(graph):
+    for node in nodes_of(graph):
         if foreign_code.is_custom_operator(operator := node.target):
             declared = f"{getattr(operator, '_schema', '')} {getattr(operator, 'tags', '')}"
             yield f"{declared} {_layout(node.meta.get('val'))}"
@@ -77,7 +78,7 @@ def _changed_entries() -> list[str]:
 
 def _cleared_arguments(graph: Any) -> Iterator[str]:
     """What the autotuner of each of the user's own Triton kernels resets between its trials."""
-    for node in foreign_code.nodes_of(graph):
+    for node in nodes_of(graph):
         if "kernel_idx" in node.kwargs:
             kernels = sys.modules["torch._higher_order_ops.triton_kernel_wrap"].kernel_side_table
             kernel = kernels.get_kernel(node.kwargs["kernel_idx"])
@@ -115,7 +116,7 @@ def add_autograds_state(original: Any, self: Any, gm: Any, inputs: Any, *a: Any,
     for device in ("cpu", "cuda"):
         dtype = torch.get_autocast_dtype(device)
         self.state[f"autocast on {device}"] = f"{torch.is_autocast_enabled(device)}, {dtype}"
-    targets = (node.target for node in foreign_code.nodes_of(gm))
+    targets = (node.target for node in nodes_of(gm))
     if any(str(getattr(each, "__module__", "")).startswith("einops") for each in targets):
         self.state["einops"] = sys.modules["einops"].__version__
     self.shared_memory = "; ".join(_shared_memory(inputs))

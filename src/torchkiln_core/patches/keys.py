@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from typing import Any, Callable
 
 from ..cache.location import assemblers_named_in
+from ..util.graphs import nodes_of
 from . import foreign_code, graph_state
 from .declare import KEYS, Patch, Target
 from .inductor_cache import AUTOGRAD_CACHE, CODECACHE, codecache
@@ -28,7 +29,7 @@ _shape_environments: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDi
 
 def _values(graph: Any, inputs: Any) -> Iterator[Any]:
     yield from inputs
-    for node in foreign_code.nodes_of(graph):
+    for node in nodes_of(graph):
         yield node.meta.get("val", node.meta.get("example_value"))
 
 

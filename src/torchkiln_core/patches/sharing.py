@@ -192,8 +192,9 @@ PATCHES = [
     Patch(
         "graph-reports",
         SHARING,
-        changes="What torch's two graph caches tell their loggers is also recorded for `why`.",
-        why="Only there does torch say what a key is made of, and whether the graph was found.",
+        changes="What Dynamo and the graph caches tell their loggers is also recorded for `why`.",
+        why="Only there does torch say what a key is made of, whether the graph was found, and "
+        "that it has stopped recompiling a function.",
         upstream=None,
         targets=[
             _seen_by_the_cache(
@@ -202,6 +203,7 @@ PATCHES = [
             for module, which, since in (
                 (CODECACHE, "inductor", (0, 0)),
                 (AUTOGRAD_CACHE, "autograd", (2, 5)),
+                ("torch._dynamo.convert_frame", "dynamo", (0, 0)),
             )
         ],
         in_any_release=True,

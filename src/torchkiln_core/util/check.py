@@ -7,6 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 
+class Failed(Exception):
+    """A check's own verdict, in words for the user."""
+
+
 @dataclass(frozen=True)
 class Check:
     id: str

@@ -25,6 +25,7 @@ from controls.common import (
     as_earlier_job,
     finds_a_gpu,
     forked,
+    patch_torch_itself_again,
 )
 
 from torchkiln_core.patches import apply, status
@@ -40,6 +41,8 @@ def import_patched_modules(patches, skipped):
         for target in PATCHES[patch].targets_in(version):
             if target.module.endswith("autotune_cache"):  # torch 2.7 can't import that first
                 importlib.import_module("torch._inductor.codecache")
+            if target.module.endswith("runtime_wrappers"):  # nor can any release import that
+                importlib.import_module("torch._dynamo")
             if target.attribute != IMPORT or not skipped:
                 importlib.import_module(target.module)
             assert skipped or (patch, target.module) in apply.applied, f"{patch} did not apply"
@@ -53,14 +56,18 @@ def serve_side(connection, patches, skipped):
     os.environ["TMPDIR"] = tempfile.tempdir = folder
     import_patched_modules(patches, skipped)
 
-    def run(function):
+    def run(function, also_skipped):
+        if also_skipped:
+            os.environ["TORCHKILN_SKIP"] = also_skipped
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
+            patch_torch_itself_again()
         os.chdir(tempfile.mkdtemp(dir=folder))
         value = function()
         assert not apply._warned, f"{apply._warned} fell back"
         return value
 
-    while function := connection.recv():
-        connection.send(forked(run, function))
+    while request := connection.recv():
+        connection.send(forked(run, *request))
 
 
 @contextlib.contextmanager
@@ -77,8 +84,8 @@ def side(patches, skipped=""):
         os._exit(0)
     theirs.close()
 
-    def outcome_of(control):
-        ours.send(control.function)
+    def outcome_of(control, also_skipped=""):
+        ours.send((control.function, also_skipped))
         return ours.recv()
 
     yield outcome_of
@@ -126,7 +133,9 @@ def try_patch(patch, with_all_on, *, has_gpu, only_gpu):
             runnable.append(each)
     on = {each: with_all_on(each) for each in runnable}
     off = {}
-    if state == status.ON and runnable:
+    if all(target.module == "torch" for target in PATCHES[patch].targets):
+        off = {each: with_all_on(each, also_skipped=patch) for each in runnable}
+    elif state == status.ON and runnable:
         with side([patch], skipped=patch) as without_it:
             off = {each: without_it(each) for each in runnable}
 

@@ -6,9 +6,10 @@ import dataclasses
 import numpy
 import torch
 
-from torchkiln_core.certify.accuracy import FULL, HALF, require_close, widened
-from torchkiln_core.certify.outputs import read
-from torchkiln_core.certify.workloads.declare import Failed
+from torchkiln_core.accuracy.outputs import read
+from torchkiln_core.accuracy.precision import widened
+from torchkiln_core.accuracy.rule import FULL, HALF, require_close
+from torchkiln_core.util.check import Failed
 
 torch.manual_seed(0)
 x = torch.randn(1000)
@@ -53,14 +54,16 @@ def with_one(tensor, value):
     return tensor.index_fill(0, torch.tensor([3]), value)
 
 
-def passes(eager, compiled, exact=None, rule=FULL, gradient=False):
+def passes(eager, compiled, exact=None, rule=FULL, gradient=False, shaken=()):
     def parts(value):
         return read(x, {"w": value, "v": x}) if gradient else read(value)
 
     if exact is None:
         exact = widened(eager) if isinstance(eager, torch.Tensor) else eager
     try:
-        require_close(parts(eager), parts(compiled), parts(exact), rule)
+        require_close(
+            parts(eager), parts(compiled), rule, lambda: parts(exact), lambda: [*map(parts, shaken)]
+        )
     except Failed:
         return False
     return True
@@ -88,6 +91,13 @@ assert not passes(with_one(x, torch.nan), with_one(x, torch.nan))
 
 # One wrong value, which an average over a million in half precision would hide.
 assert not passes(wide.bfloat16(), with_one(wide, 3.0).bfloat16(), wide, HALF)
+# The same in a gradient, unless shaking the inputs moves a value as far, as a ReLU near zero does.
+rounded, one_wrong = wide.bfloat16(), with_one(wide, 3.0).bfloat16()
+assert not passes(rounded, one_wrong, wide, HALF, gradient=True, shaken=[rounded])
+assert passes(rounded, one_wrong, wide, HALF, gradient=True, shaken=[one_wrong])
+# One in the last piece of a tensor that is judged in several.
+large = torch.ones(5_000_000)
+assert not passes(large, torch.cat([large[:-1], large[:1] * 2]))
 # A loss in half precision may be one step from eager's, and no more than a few.
 loss, exact = torch.tensor(2.5).bfloat16(), torch.tensor(2.503).double()
 assert passes(loss, loss + 2**-6, exact, HALF)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchkiln.certify.local import workload_mounts
+from torchkiln.certify.local import own_workloads
 from torchkiln.certify.slurm.scheduler import JOB_NAME, Node
 from torchkiln.engines import Bind
 from torchkiln.engines.oci import mount_option
@@ -62,7 +62,7 @@ def in_image(plan: Plan, folder: Path, *binds: Bind) -> list[str]:
 def script(plan: Plan, node: Node) -> str:
     options = plan.options
     flags = replace(options, require_gpu=options.require_gpu or node.has_gpus).flags()
-    binds, own = workload_mounts(options)
-    certify = ["torchkiln", "certify", f"--out={OUT}", *flags, *own]
-    line = [*in_image(plan, plan.folder(node.name), *binds), *certify]
+    own = own_workloads(options, with_models=False)  # here the job has the user's home anyway
+    certify = ["torchkiln", "certify", f"--out={OUT}", *flags, *own.flags]
+    line = [*in_image(plan, plan.folder(node.name), *own.binds), *certify]
     return f"#!/bin/sh\nexec {shlex.join(line)}\n"

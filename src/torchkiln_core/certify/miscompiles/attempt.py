@@ -5,30 +5,33 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 
-from .. import accuracy, outputs, trials
+from ...accuracy import outputs, rule
+from ...util.check import Failed
+from .. import cured, trials
 from ..trials import NOT_RUN, RIGHT, WRONG, Outcome
-from ..workloads.declare import Failed
 from .known import MISCOMPILES
 
 # Wide enough for bfloat16's rounding. These faults are far larger.
-_RULE = accuracy.Rule(tolerance=1e-2, multiplier=0.0, shared_nan=True)
+_RULE = rule.Rule(tolerance=1e-2, multiplier=0.0, shared_nan=True)
 Outcomes = dict[str, dict[str, Outcome]]  # by id, and then by device
 
 
 def try_one(name: str, device: str) -> Outcome:
     """In a child process."""
     warnings.simplefilter("ignore")
+    known, cures = MISCOMPILES[name], cured.watch()
     try:
-        compiled, expected = map(outputs.read, MISCOMPILES[name].program(device))
+        compiled, expected = map(outputs.read, known.program(device))
     # An error is no miscompile, since a miscompile is silent.
     except Exception as error:
+        if known.refusal and known.refusal in str(error):
+            return Outcome(RIGHT, "it raises a clear error")
         return Outcome(NOT_RUN, trials.first_line(error))
     try:
-        accuracy.require_close(expected, compiled, expected, _RULE)
+        rule.require_close(expected, compiled, _RULE)
     except Failed as failure:
-        # There is no float64 run here for the rest of that message to speak of.
-        return Outcome(WRONG, str(failure).partition(": its error against float64")[0])
-    return Outcome(RIGHT)
+        return Outcome(WRONG, str(failure))
+    return Outcome(RIGHT, "the cross-check cures it" if cures() else "")
 
 
 def try_all(devices: Sequence[str], pool: trials.Pool) -> Outcomes:

@@ -40,8 +40,9 @@ def _affected(name: str, facts: Mapping[str, Any]) -> list[dict[str, str]]:
     if not name.startswith(ptxas.INTEGER_MAX) or not facts.get("own_core"):
         return []
     ours = stack.load()
-    # nvcc always calls the toolkit's, which is the first.
-    candidates = ours.assemblers if name == ptxas.INTEGER_MAX else ours.assemblers[:1]
+    candidates = ours.assemblers
+    if name != ptxas.INTEGER_MAX:
+        candidates = [ptxas.for_nvcc(candidates)]
     triton = ours.triton
     return releases.faulty_on(candidates, ours.architectures, release(ours.cuda), triton)
 
@@ -61,6 +62,8 @@ def _entry(
     if shown and worst != ABSENT:
         how = "with TORCHKILN=off, " if worst == AVOIDED else ""
         detail = f"{how}on {shown[0]}: {outcomes[shown[0]].detail}"
+        if worst == AVOIDED and ours[shown[0]].detail:
+            detail += f"; in the image {ours[shown[0]].detail}"
     entry = MiscompileStatus(id=known.id, status=worst, devices=devices, detail=detail)
     entry.update({"summary": known.summary, "upstream": known.upstream})
     if affects := _affected(known.id, facts):

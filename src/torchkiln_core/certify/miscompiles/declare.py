@@ -29,16 +29,23 @@ class Miscompile:
     upstream: str  # the report's address
     devices: tuple[str, ...]
     program: Program
+    refusal: str | None = None  # words of an error that may take the place of the right result
+    is_intended: bool = False  # by upstream
 
 
 def miscompile(
-    upstream: str, devices: tuple[str, ...] = CPU + GPU
+    upstream: str,
+    devices: tuple[str, ...] = CPU + GPU,
+    *,
+    refusal: str | None = None,
+    is_intended: bool = False,
 ) -> Callable[[Program], Miscompile]:
     """Declare one. Its id is the program's name, with hyphens, and its summary the docstring."""
 
     def declare(program: Program) -> Miscompile:
         summary = " ".join((program.__doc__ or "").split())
-        return Miscompile(program.__name__.replace("_", "-"), summary, upstream, devices, program)
+        name = program.__name__.replace("_", "-")
+        return Miscompile(name, summary, upstream, devices, program, refusal, is_intended)
 
     return declare
 

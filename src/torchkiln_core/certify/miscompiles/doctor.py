@@ -8,9 +8,9 @@ from ...diagnose.doctor.declare import DoctorCheck
 from ...diagnose.doctor.finding import Finding, Passed, Reports, Skipped
 from ...diagnose.doctor.subject import Subject
 from ...host import resources
+from ...util.check import Failed
 from ...util.errors import say
 from ..trials import RIGHT, WRONG, Pool
-from ..workloads.declare import Failed
 from .attempt import try_all
 from .known import MISCOMPILES
 

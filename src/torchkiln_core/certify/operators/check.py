@@ -6,11 +6,10 @@ import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ...util.check import Check
+from ...util.check import Check, Failed
 from ..context import Run
 from ..trials import NOT_RUN, RIGHT, WRONG, Outcome
-from ..workloads.declare import Failed
-from .exceptions import INCOMPARABLE, OTHER_DRAWS, RAISING
+from .exceptions import CURED, INCOMPARABLE, OTHER_DRAWS, RAISING
 
 ID = "operators"
 # Without a GPU: these, which nearly every model uses, and a seeded sample of the others.
@@ -54,11 +53,13 @@ def conclude(ours: Outcomes, stock: Outcomes, device: str) -> Check:
         for name, dtype, outcome in _each(ours)
         if (why := _declared_reason(name, outcome))
     }
-    our_faults, wrong_upstream = {}, {}
+    our_faults, wrong_upstream, cured = {}, {}, {}
     for name, dtype, outcome in _unexplained(ours):
         theirs = {each.status for t, each in stock[name].items() if dtype in (t, "any")}
         if theirs == {RIGHT}:
             our_faults[f"{name} {dtype}"] = outcome.detail
+        elif outcome.status == CURED:
+            cured[f"{name} {dtype}"] = outcome.detail
         elif outcome.status == WRONG:
             wrong_upstream[f"{name} {dtype}"] = outcome.detail
         else:
@@ -73,6 +74,7 @@ def conclude(ours: Outcomes, stock: Outcomes, device: str) -> Check:
         "with_gradients": sum(bool(outcome.detail) for _, _, outcome in right),
         "exceptions": reasons,
         "wrong_upstream": wrong_upstream,
+        "cured": cured,
     }
 
     def listed(found: Mapping[str, str]) -> str:
@@ -80,10 +82,12 @@ def conclude(ours: Outcomes, stock: Outcomes, device: str) -> Check:
         return "; ".join(f"{name}: {why}" for name, why in list(found.items())[:3]) + more
 
     also_stock = f"wrong, and not right with TORCHKILN=off either: {listed(wrong_upstream)}"
+    also_cured = f"wrong until the cross-check cured them: {listed(cured)}"
+    miscompiled = {name.split()[0] for name in (*wrong_upstream, *cured)}
     if our_faults:
         problem = f"right with TORCHKILN=off, and not with it on: {listed(our_faults)}"
-    elif len({name.split()[0] for name in wrong_upstream}) > MOST_SHARE_WRONG_UPSTREAM * len(ours):
-        problem = also_stock
+    elif len(miscompiled) > MOST_SHARE_WRONG_UPSTREAM * len(ours):
+        problem = also_stock if wrong_upstream else also_cured
     elif compared < (LEAST_COUNT if len(ours) >= _AMPLE else LEAST_SHARE * len(ours)):
         problem = f"only {compared} of {len(ours)} operators could be compared: {listed(reasons)}"
     else:
@@ -93,7 +97,11 @@ def conclude(ours: Outcomes, stock: Outcomes, device: str) -> Check:
             f"on {device}: {compared} {what} agree with eager ({types}; "
             f"{figures['with_gradients']} with gradients); {len(reasons)} exception(s)"
         )
-        return Check(ID, "passed", f"{detail}; {also_stock}" if wrong_upstream else detail, figures)
+        if wrong_upstream:
+            detail += f"; {also_stock}"
+        if cured:
+            detail += f"; {also_cured}"
+        return Check(ID, "passed", detail, figures)
     return Check(ID, "failed", problem, figures)
 
 

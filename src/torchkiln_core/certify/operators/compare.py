@@ -21,15 +21,17 @@ import torch._inductor.config
 from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_map_only
 
-from .. import accuracy, outputs
+from ...accuracy import outputs, rule
+from ...accuracy.precision import widened
+from ...util.check import Failed
+from .. import cured
 from ..trials import NOT_RUN, RIGHT, WRONG, Outcome, first_line
-from ..workloads.declare import Failed
-from .exceptions import OTHER_DRAWS
+from .exceptions import CURED, OTHER_DRAWS
 
 RULES = {
-    "float32": replace(accuracy.FULL, shared_nan=True),
-    "bfloat16": accuracy.Rule(2**-6, 3.0, shared_nan=True),  # two steps of its 8 bits
-    "int32": replace(accuracy.FULL, shared_nan=True),  # some operators return floats
+    "float32": replace(rule.FULL, shared_nan=True),
+    "bfloat16": rule.Rule(2**-6, 3.0, shared_nan=True),  # two steps of its 8 bits
+    "int32": replace(rule.FULL, shared_nan=True),  # some operators return floats
 }
 _SAMPLES_SEEN, _MOST_VALUES = 12, 20_000
 # Most random operators then draw eager's numbers. No time goes into choosing among launch shapes,
@@ -87,7 +89,7 @@ def _sample(op: Any, device: str, dtype: Any) -> Sample:
 def _copied(sample: Sample, exact: bool) -> Sample:
     def copy(tensor: Any) -> Any:
         fresh = tensor.detach().clone()
-        return (accuracy.widened(fresh) if exact else fresh).requires_grad_(tensor.requires_grad)
+        return (widened(fresh) if exact else fresh).requires_grad_(tensor.requires_grad)
 
     return Sample(*tree_map_only(torch.Tensor, copy, tuple(sample)))
 
@@ -136,7 +138,7 @@ def _has_drawn_numbers() -> bool:
 
 def _outcome(dtype: str, eager: Parts, compiled: Parts, exact: Parts) -> Outcome:
     try:
-        accuracy.require_close(eager, compiled, exact, RULES[dtype])
+        rule.require_close(eager, compiled, RULES[dtype], lambda: exact)
     except Failed as failure:
         return Outcome(WRONG, str(failure))
     has_gradients = any(name.startswith(outputs.GRADIENT) for name in eager)
@@ -154,6 +156,7 @@ def _together(op: Any, samples: Mapping[str, Sample]) -> dict[str, Outcome]:
     is_random = _has_drawn_numbers()
     torch._dynamo.reset()
     counters.clear()
+    cures = cured.watch()
     with torch._inductor.config.patch(_SETTINGS):
         compiled = _run(torch.compile(apply, dynamic=False, fullgraph=True), listed)
     if not counters["stats"]["calls_captured"]:
@@ -166,6 +169,10 @@ def _together(op: Any, samples: Mapping[str, Sample]) -> dict[str, Outcome]:
             outcomes = list(
                 map(_outcome, samples, eager, compiled, _run(apply, listed, exact=True))
             )
+    if found := cures():  # which of the types was at fault shows only if each is compiled alone
+        if len(samples) > 1:
+            raise Failed(found[0])
+        outcomes = [Outcome(CURED, found[0]) if each.status == RIGHT else each for each in outcomes]
     return dict(zip(samples, outcomes))
 
 

@@ -6,6 +6,7 @@ from ..trials import Outcome
 
 # Of a random operator whose compiled result differs from eager's. Which do depends on the device.
 OTHER_DRAWS = Outcome("random", "Inductor draws its random numbers in another way than eager")
+CURED = "cured"  # the status of one that is right only because the cross-check replaced its graph
 _UNINITIALIZED = "it returns memory that nothing has written"
 
 # Their results say nothing, so they never count.

@@ -12,9 +12,9 @@ from typing import Any, Callable
 
 from ...compat import releases
 from ...util import process
+from ...util.check import Failed
 from ...util.versions import release
 from ..facts import cuda_tool, cuda_tool_version
-from ..workloads.declare import Failed
 from . import cubins
 
 Facts = Mapping[str, Any]

@@ -11,9 +11,9 @@ from ...compat import ptxas
 from ...diagnose.doctor.python_probe import ptxas_for
 from ...image import layout, stack
 from ...util import process
+from ...util.check import Failed
 from ...util.relaunch import python_calling
 from ...util.versions import Version
-from ..workloads.declare import Failed
 
 
 def settings_for(gpu: int, driver: Version | None) -> dict[str, str]:

@@ -17,10 +17,6 @@ LARGE_FROM_GB = 20  # of free memory
 _DRIVERS_OWN_GB = 1.0  # of an idle GPU's memory
 
 
-class Failed(Exception):
-    """A check's own verdict, in words for the certificate."""
-
-
 @dataclass(frozen=True)
 class Setting:
     """What a workload is built for."""

@@ -9,8 +9,9 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
+from ...util.check import Failed
 from ...util.errors import KilnError
-from .declare import Case, Failed, Setting, Workload, compiled
+from .declare import Case, Setting, Workload, compiled
 
 _FORM = "It must define build(setting), and return (model, inputs) or a Case."
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, Callable
 from unittest import mock
 
-from .declare import INDUCTOR_KERNELS, Case, Failed
+from ...util.check import Failed
+from .declare import INDUCTOR_KERNELS, Case
 
 SWITCHED_OFF = "Is compilation switched off (TORCHDYNAMO_DISABLE, TORCH_COMPILE_DISABLE)?"
 
@@ -32,6 +33,12 @@ def require_compilation() -> None:
     torch.compile(lambda x: x + 1, backend=backend)(torch.zeros(1))
     if not graphs:
         raise Failed(f"nothing was compiled. {SWITCHED_OFF}")
+
+
+def has_compiled_a_graph() -> bool:
+    from torch._dynamo.utils import counters
+
+    return bool(counters["aot_autograd"]["ok"])
 
 
 def binaries_in(cache: Path) -> int:
@@ -81,12 +88,14 @@ def _seen_on_cpu(step: Callable[[], Any]) -> list[str]:
     return names + [str(e.code) for e in profiler.getstats() for _ in range(e.callcount)]
 
 
-def count_launches(case: Case, device: str, step: Callable[[], Any]) -> int:
+def count_launches(
+    case: Case, device: str, step: Callable[[], Any], *, may_be_none: bool = False
+) -> int:
     """Run one step, and raise Failed unless it launched generated kernels on `device`."""
     names, calls = _seen_on_gpu(step) if device == "cuda" else (_seen_on_cpu(step), [])
     pattern = re.compile(case.kernels or INDUCTOR_KERNELS[device])
     launches = sum(bool(pattern.search(name)) for name in names)
-    if not launches:
+    if not (launches or may_be_none):
         raise Failed(
             f"no generated kernel was launched on {device}: it ran eagerly. {SWITCHED_OFF}"
         )

@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...cache.graph_keys import GraphKey
+from ...cache.job_record import CURED, RIGHT, UNCHECKED
 from ...cache.location import Location
 from ...image.packages import Packages
 from ...util.errors import KilnError
@@ -50,6 +52,29 @@ def _graphs(records: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     return list(merged.values())
 
 
+def _recompiled(
+    graphs: Sequence[dict[str, Any]], records: Sequence[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """The functions that were compiled more than once. Dynamo numbers them as in `0/1`."""
+    fallbacks = {line: why for each in records for line, why in each.get("fallbacks", {}).items()}
+    counts = Counter(graph["function"] for graph in graphs if not graph["id"].endswith("/0"))
+    found = []
+    for function, count in counts.most_common():
+        line = function.partition(" (")[2].removesuffix(")")
+        found.append(
+            {"function": function, "times": count, "gave_up_on": fallbacks.pop(line, None)}
+        )
+    found += [{"function": line, "times": 0, "gave_up_on": why} for line, why in fallbacks.items()]
+    return [each for each in found if each["function"]]
+
+
+def _cross_checks(records: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Those of the process that had the most to say."""
+    lists = [each.get("cross_checks", []) for each in records]
+    chosen = max(lists, key=lambda checks: (sum(c["status"] != RIGHT for c in checks), len(checks)))
+    return [{**each, "seconds": round(each["seconds"], 2)} for each in chosen]
+
+
 def report() -> dict[str, Any]:
     cache = Location(os.environ, Packages())
     privates = [
@@ -80,6 +105,8 @@ def report() -> dict[str, Any]:
         "misses": len(missed),
         "lost_seconds": round(sum(graph["seconds"] for graph in missed), 2),
         "graphs": listed,
+        "recompiled": _recompiled(graphs, records),
+        "cross_checks": _cross_checks(records),
     }
 
 
@@ -89,6 +116,18 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     yield f"{' '.join(job['command'])} on {job['node']}, started {when}"
     cost = f", which cost {found['lost_seconds']:.1f} s" if found["misses"] else ""
     yield f"graphs: {found['hits']} hit, {found['misses']} missed{cost}"
+    if checks := found["cross_checks"]:
+        counts = Counter(each["status"] for each in checks)
+        yield "against eager: " + ", ".join(f"{counts[s]} {s}" for s in (RIGHT, CURED, UNCHECKED))
+        lines = (f"  {c['status']}: {c['function']}: {c['detail']}" for c in checks if c["detail"])
+        yield from dict.fromkeys(lines)
+    for each in found["recompiled"]:
+        line = f"{each['function']} was recompiled {each['times']} time(s)"
+        if each["gave_up_on"] is not None:
+            line += f", and then fell back to eager; the last change was in {each['gave_up_on']}"
+        yield line
+    if found["recompiled"]:
+        yield "  -> `torchkiln check` gives the cause and the cost of each recompile."
     for graph in sorted(found["graphs"], key=lambda each: -each["seconds"]):
         if graph["status"] != "hit":
             yield f"\n{graph['seconds']:.1f} s: {graph['function'] or 'a graph'} [{graph['id']}]"

@@ -116,7 +116,8 @@ def keep_what_is_compiled(job: Job) -> None:
     if not (job.act and (live := job.cache.live)):
         return
     looked_in = [*filter(None, [job.cache.store]), *shared.folders_in(job.env)]
-    autosave = Autosave(Path(live), record=JobRecord(live, looked_in))
+    record = JobRecord(live, looked_in, cross_checks=job.compiled.cross_checks)
+    autosave = Autosave(Path(live), record=record)
     autosave.was_warm = _has_graphs(job, live)
     if own := _own_store(job, live):
         # The one that was opened knows which snapshots are damaged, and so must be saved again.

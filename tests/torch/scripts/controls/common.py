@@ -1,6 +1,7 @@
 """How a control is declared and run, and the steps that several share."""
 
 import importlib
+import inspect
 import json
 import os
 import sys
@@ -14,6 +15,7 @@ import torch
 
 from torchkiln_core.image import stack
 from torchkiln_core.patches import status
+from torchkiln_core.patches.apply import Patcher
 from torchkiln_core.startup.runner import this_runner
 from torchkiln_core.util.versions import release
 
@@ -65,6 +67,13 @@ def as_earlier_job(function):
     outcome = forked(function)
     assert "value" in outcome, outcome["error"]
     return outcome["value"]
+
+
+def patch_torch_itself_again():
+    """torch was imported before this process chose what to skip."""
+    back_end = torch._TorchCompileInductorWrapper
+    back_end.__call__ = inspect.unwrap(back_end.__call__)
+    Patcher(this_runner().job.compiled).execute(torch, lambda _: None)
 
 
 def finds_a_gpu():

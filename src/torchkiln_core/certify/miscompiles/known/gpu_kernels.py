@@ -106,3 +106,53 @@ def pooled_sum_wrong_stride(device: str) -> Results:
         return pooled.flatten(1).sum(1)
 
     return compiled_and_eager(score, torch.randn(4, 35, 8, 8, device=device))
+
+
+@miscompile("https://github.com/pytorch/pytorch/issues/192226", GPU)
+def chunked_loss_ignored_rows(device: str) -> Results:
+    """a Triton kernel that runs on chunks of one buffer leaves garbage in the rows that it skips"""
+    import torch
+    import triton
+    import triton.language as tl
+
+    globals()["tl"] = tl  # triton.jit looks names up in the module
+
+    @triton.jit
+    def copy_positive(source, target):  # type: ignore[no-untyped-def]
+        value = tl.load(source + tl.program_id(0))
+        if value > 0:
+            tl.store(target + tl.program_id(0), value)
+
+    globals()["copy_positive"] = copy_positive
+
+    def by_chunks(values: Any) -> Any:
+        result = torch.zeros_like(values)
+        for start in range(0, 384, 128):
+            chunk = result[start : start + 128]
+            copy_positive[(128,)](values[start : start + 128], chunk)
+            result[start : start + 128] = chunk
+        return result
+
+    values, compiled, results = torch.randn(384, device=device), torch.compile(by_chunks), []
+    for _ in range(3):
+        dirty = [torch.full((128,), 77.0, device=device) for _ in range(512)]
+        del dirty  # memory that nothing writes is then not zero by luck
+        results.append(compiled(values))
+    return Results(results, [by_chunks(values) for _ in results])
+
+
+@miscompile("https://github.com/pytorch/pytorch/issues/174695", GPU)
+def async_copy_unsynced(device: str) -> Results:
+    """the wait after a copy to the host is dropped, so the host reads it before it has arrived"""
+    import torch
+
+    def count_on_both(x: Any) -> Any:
+        counts = ((x @ x @ x @ x)[:, :32] > 0).sum(0)  # the GPU is busy for milliseconds
+        copied, done = counts.to("cpu", non_blocking=True), torch.Event()
+        done.record()
+        done.synchronize()
+        return copied * 2, counts * 2
+
+    compiled = torch.compile(count_on_both)
+    pairs = [compiled(torch.randn(4096, 4096, device=device) / 64) for _ in range(8)]
+    return Results([on_host for on_host, _ in pairs], [on_gpu.cpu() for _, on_gpu in pairs])

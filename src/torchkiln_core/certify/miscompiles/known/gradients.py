@@ -126,3 +126,39 @@ def dropout_mask_redrawn(device: str) -> Results:
         kept.sum().backward()
     # For an input of ones, the result and the gradient are both the scaled mask.
     return Results(ones.grad, kept.detach())
+
+
+@miscompile("https://github.com/pytorch/pytorch/issues/181581", refusal="double backward")
+def gradient_penalty_lost(device: str) -> Results:
+    """a penalty on the gradient of a frozen network adds nothing to the gradients"""
+    import torch
+
+    weight, points = torch.randn(6, 10, device=device), torch.randn(20, 6, device=device)
+
+    def critic(x: Any) -> Any:
+        return (x @ weight).tanh().sum()
+
+    def penalised(forward: Callable[..., Any]) -> Any:
+        x = points.clone().requires_grad_()
+        value = forward(x)
+        [slope] = torch.autograd.grad(value, x, create_graph=True)
+        return torch.autograd.grad(value + slope.square().sum(), x)
+
+    return Results(penalised(torch.compile(critic)), penalised(critic))
+
+
+@miscompile("https://github.com/pytorch/pytorch/issues/131794", is_intended=True)
+def unused_head_trained(device: str) -> Results:
+    """an output that the loss leaves out gives gradients of zero, so weight decay still acts"""
+    import torch
+
+    def heads(x: Any, used: Any, idle: Any) -> Any:
+        return x * used, x * idle
+
+    def idle_after_a_step(forward: Callable[..., Any]) -> Any:
+        weights = [torch.ones(8, device=device, requires_grad=True) for _ in range(2)]
+        forward(torch.ones(8, device=device), *weights)[0].sum().backward()
+        torch.optim.SGD(weights, lr=0.5, weight_decay=0.5).step()
+        return weights[1]
+
+    return Results(idle_after_a_step(torch.compile(heads)), idle_after_a_step(heads))

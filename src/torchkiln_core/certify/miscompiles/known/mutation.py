@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..declare import CPU, Results, compiled_and_eager, miscompile
+from ..declare import CPU, GPU, Results, compiled_and_eager, miscompile
 
 
 # Not on the GPU: there it is a race, and could come out right by chance.
@@ -96,3 +96,15 @@ def complex_add_overwrites_input(device: str) -> Results:
         return spectrum + spectrum, spectrum
 
     return compiled_and_eager(double, torch.randn(24, dtype=torch.complex64, device=device))
+
+
+@miscompile("https://github.com/pytorch/pytorch/issues/198280", GPU)
+def transpose_in_place(device: str) -> Results:
+    """writing matrices back transposed, through a clone, races with its own reads"""
+    import torch
+
+    def transpose(matrices: Any) -> Any:
+        return matrices.copy_(matrices.mT.clone())
+
+    # Each matrix spans many blocks of threads, so the race is lost every time.
+    return compiled_and_eager(transpose, torch.randn(16, 1024, 1024, device=device))

@@ -36,3 +36,36 @@ def stale_default_argument(device: str) -> Results:
 
     shifts = [lambda x, offset=offset: x + offset for offset in (1, 5)]
     return _each_call(lambda x, shift: shift(x), torch.randn(8, device=device), shifts)
+
+
+@miscompile("https://github.com/pytorch/pytorch/issues/194976")
+def swiglu_limit_stale(device: str) -> Results:
+    """a clamped activation keeps an earlier layer's limit when it is given another"""
+    import torch
+
+    def activation(x: Any, limit: float) -> Any:
+        gate, value = x.chunk(2, dim=-1)
+        return torch.nn.functional.silu(gate.clamp(max=limit)) * value.clamp(-limit, limit)
+
+    x = (8 * torch.randn(4, 32, device=device)).requires_grad_()
+
+    def each_limit(forward: Callable[..., Any]) -> list[Any]:
+        results = []
+        for limit in (6.0, 2.0, 9.0, 4.0):
+            results.append(forward(x, limit))
+            results[-1].sum().backward()  # until then, the graph is not in the cache
+        return results
+
+    return Results(each_limit(torch.compile(activation)), each_limit(activation))
+
+
+@miscompile("https://github.com/pytorch/pytorch/issues/117265")
+def hook_added_later(device: str) -> Results:
+    """a hook that is added to a module after its first compiled call never runs"""
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Tanh(), torch.nn.Softplus())
+    compiled, x = torch.compile(model), torch.randn(8, device=device)
+    compiled(x)
+    model[0].register_forward_hook(lambda _module, _inputs, output: -output)
+    return Results(compiled(x), model(x))

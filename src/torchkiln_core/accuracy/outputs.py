@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .workloads.declare import Failed
+from ..util.check import Failed
 
 GRADIENT = "gradient of "
 _DEEPEST = 50

@@ -1,0 +1,147 @@
+"""A graph as Dynamo captured it, and what its nodes say about it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import hashlib
+import os
+import re
+import traceback
+from collections.abc import Iterable
+from typing import Any, Callable
+
+import torch
+import torch.utils.checkpoint
+
+from ..accuracy.outputs import tensors_in
+from ..util.graphs import nodes_of
+from . import random_numbers, safety
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
+_NOT_THE_USERS = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)), "<")
+
+
+def storage_id(tensor: Any) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it is a tensor whose values lie in its storage as its strides say."""
+    return (
+        type(value) in (torch.Tensor, torch.nn.Parameter)
+        and value.layout == torch.strided
+        and value.device.type in ("cpu", "cuda")
+        and not (value.is_nested or value.is_quantized or value.is_conj() or value.is_neg())
+    )
+
+
+def _traced(nodes: Iterable[Any]) -> list[Any]:
+    """The stand-ins for tensors that Dynamo traced these nodes with."""
+    values = tensors_in([node.meta.get("example_value") for node in nodes])
+    return [each for each in values if each.layout == torch.strided]
+
+
+def _bytes(tensor: Any) -> int:
+    size = tensor.untyped_storage().nbytes()
+    # Asking for a symbol's value in the usual way would tie the graph to it.
+    return size if isinstance(size, int) else int(size.node.hint or 0)
+
+
+def is_the_users(file: str) -> bool:
+    return not file.startswith(_NOT_THE_USERS)
+
+
+def _users_line(graph: Any) -> str:
+    """Its first operation in the user's code, or else the call that made it compile."""
+    for node in graph.nodes:
+        for file, line, function in _FRAME.findall(node.meta.get("stack_trace") or ""):
+            if is_the_users(file):
+                return f"{function} ({file}:{line})"
+    for frame, line in traceback.walk_stack(None):
+        if is_the_users(file := frame.f_code.co_filename):
+            return f"the call at {file}:{line}"
+    return "a graph"
+
+
+class Graph:
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self._graph = copy.deepcopy(module.graph)  # the compiler may rewrite the one that it gets
+        self.place = _users_line(self._graph)
+        self.inputs = [node for node in self._graph.nodes if node.op == "placeholder"]
+
+    @property
+    def nodes(self) -> list[Any]:
+        return list(self._graph.nodes)
+
+    @functools.cached_property
+    def _names(self) -> set[str]:
+        calls = (node.target for node in nodes_of(self._module) if node.op.startswith("call"))
+        return {getattr(target, "__name__", str(target)) for target in calls}
+
+    def calls(self, word: str) -> bool:
+        return any(word in name for name in self._names)
+
+    def digest(self) -> str:
+        steps = [(n.op, getattr(n.target, "__name__", ""), n.name) for n in nodes_of(self._module)]
+        return hashlib.sha256(repr(steps).encode()).hexdigest()
+
+    def require_repeatable(self) -> None:
+        if any(True for _ in (*self._module.parameters(), *self._module.buffers())):
+            raise safety.Unchecked("it holds tensors that are not among its inputs")
+        for node in nodes_of(self._module):
+            if node.op == "call_module":
+                raise safety.Unchecked("it calls a module, whose hooks would run twice")
+            safety.require_repeatable(node.target)
+
+    def _as_module(self, checkpoint: Callable[..., Any]) -> Any:
+        module = torch.fx.GraphModule(self._module, copy.deepcopy(self._graph))
+        for node in module.graph.nodes:
+            if getattr(node.target, "__name__", "") == "tag_activation_checkpoint":
+                node.target = checkpoint
+        module.recompile()
+        return module
+
+    @functools.cached_property
+    def eager(self) -> Callable[..., Any]:
+        return self._as_module(random_numbers.checkpoint).forward  # type: ignore[no-any-return]
+
+    def to_trace_again(self) -> Callable[..., Any]:
+        return self._as_module(_checkpoint).forward  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def is_dynamic(self) -> bool:
+        return any(isinstance(n.meta.get("example_value"), torch.SymInt) for n in self.inputs)
+
+    @functools.cached_property
+    def gpus(self) -> list[Any]:
+        devices = {each.device for each in _traced(nodes_of(self._module))}
+        return [each for each in devices if each.type == "cuda"]
+
+    def traced_storages(self) -> list[int | None]:
+        """Of each input, and then each result. Equal numbers stand for shared memory."""
+        nodes = [*self.inputs, *self.nodes[-1].args[0]]
+        values = (_traced([each]) if hasattr(each, "meta") else [] for each in nodes)
+        return [storage_id(each[0]) if each else None for each in values]
+
+    def bytes_needed(self, inputs: Iterable[Any], *, keeps_all: bool) -> float:
+        """About what an eager run needs beside its inputs. One for gradients keeps all it makes."""
+        given = {storage_id(each): _bytes(each) for each in _traced(self.inputs)}
+        made = {storage_id(each): _bytes(each) for each in _traced(nodes_of(self._module))}
+        sizes = [size for key, size in made.items() if key not in given]
+        needed = sum(sizes)
+        if not keeps_all:
+            needed = min(needed, sum(sorted(sizes)[-4:]))
+        if not self.is_dynamic:
+            return needed
+        growth = [
+            value.numel() / max(1, _bytes(traced) // traced.element_size())
+            for node, value in zip(self.inputs, inputs)
+            for traced in _traced([node])
+        ]
+        return needed * max(1.0, *growth) ** 2  # attention grows with the square of a length
+
+
+def _checkpoint(body: Any, *inputs: Any, **_options: Any) -> Any:
+    return torch.utils.checkpoint.checkpoint(body.forward, *inputs, use_reentrant=False)
