@@ -243,7 +243,9 @@ def parser() -> argparse.ArgumentParser:
         _check, "say whether a script's compiled code is right and faster", has_json=True
     )
     check.add_argument("--steps", type=count, default=CHECKED_STEPS, metavar="N", help=STEPS_HELP)
-    check.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
+    check.add_argument(
+        "words", nargs=argparse.REMAINDER, metavar="-- COMMAND...", help="your script's command"
+    )
     _add_cache_actions(command(_cache, "manage this user's compiled code"))
     seal = command(_seal, "write the manifest: the last step of a Dockerfile")
     seal.add_argument("names", nargs="*", metavar="NAME", help="a variable that your ENV adds")

@@ -111,6 +111,8 @@ def _fault_lines(fault: Record) -> Iterator[str]:
         yield f"in the graph of {fault['graph']}, which the cross-check cures in a job"
     if fault["stage"]:
         yield f"stage: {fault['stage']}" + (f" ({fault['pass']})" if fault["pass"] else "")
+    else:
+        yield "to find the cause and a cure, check it in one process, and outside any checkpoint"
     if known := fault["catalog"]:
         yield f"it looks like {known['id']}: {known['upstream']}"
     if fault["cure"]:
@@ -127,6 +129,8 @@ def _rightness(found: Record) -> Iterator[str]:
         yield from (f"    {line}" for line in _fault_lines(found["fault"]))
     elif found["calls_compared"]:
         yield f"  right: {name}, in {found['calls_compared']} call(s)"
+        if found["detail"]:
+            yield f"    Later calls were not compared: {found['detail']}"
     else:
         yield f"  not compared as a whole: {name}: {found['detail']}"
     if zeros := found["needless_zeros"]:

@@ -27,7 +27,7 @@ class Findings:
     function: str
     line: str
     status: str = UNCHECKED
-    detail: str = "it was never called"
+    detail: str = "the script ended before a step could be compared"
     calls: int = 0
     calls_compared: int = 0
     needless_zeros: list[str] = field(default_factory=list)
@@ -72,19 +72,15 @@ class Watched:
 
     def give_up(self, why: str) -> None:
         self.is_being_compared, self._steps = False, []
-        if not self.findings.calls_compared:
-            self.findings.detail = why
+        self.findings.detail = why
 
     def cured_graph(self) -> CrossCheck | None:
         return next((each for each in self.cross_checks if each.status == CURED), None)
 
-    def prepare(self, step: Step) -> None:
-        step.prepare()
-        self._steps.append(step)
-
     def compare(self, step: Step, results: Any) -> str | None:
         """`results` are those of the script's own compiled function."""
         findings = self.findings
+        self._steps.append(step)
         if cured := self.cured_graph():
             return cured.detail.rpartition("; it now runs")[0]
         if step.is_random:

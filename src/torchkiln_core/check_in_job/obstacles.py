@@ -33,9 +33,10 @@ def _first_line(text: object) -> str:
     return re.sub(r"^\d+/\d+: | +#.*", "", line)[:200]
 
 
-def _users_line(stack: Sequence[traceback.FrameSummary]) -> str:
-    frames = [each for each in stack if is_the_users(each.filename)] or list(stack)
-    return f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "an unknown line"
+def _users_line(stack: Sequence[traceback.FrameSummary]) -> str | None:
+    """None for a break in torch's own code, as in DDP and the optimizers. It is meant."""
+    frames = [each for each in stack if is_the_users(each.filename)]
+    return f"{frames[-1].filename}:{frames[-1].lineno}" if frames else None
 
 
 def take_from_torch() -> tuple[list[Any], list[Any]]:
@@ -63,7 +64,7 @@ class Obstacles:
         """Returns the seconds that were spent compiling."""
         compiles, breaks = take_from_torch()
         for each in breaks:
-            if (BREAK, line := _users_line(each.user_stack)) not in self._found:
+            if (line := _users_line(each.user_stack)) and (BREAK, line) not in self._found:
                 self._add(BREAK, line, each.reason)
         total = 0.0
         for each in compiles:

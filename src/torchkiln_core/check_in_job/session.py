@@ -172,7 +172,8 @@ class Session:
                 torch._functorch.config.donated_buffer = False
             with _quietly():
                 step = Step(watched.eager, self._eagerly(watched.eager), args, kwargs)
-                watched.prepare(step)
+                if not step.prepare():
+                    return
                 with self._accounting(watched):
                     results = step.run(watched.compiled)
                 fault = watched.compare(step, results)
@@ -181,7 +182,7 @@ class Session:
                     try:
                         watched.diagnose(fault, self._cache.cross_checks)
                     finally:
-                        step.state.restore()
+                        step.restore()
         except safety.Unchecked as reason:
             watched.give_up(str(reason))
         # If the fault is the script's, its own call will raise the same.

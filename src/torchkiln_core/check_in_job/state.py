@@ -17,6 +17,7 @@ import torch
 from ..crosscheck import memory, random_numbers
 from ..crosscheck.graph import is_plain, storage_id
 from ..crosscheck.safety import Unchecked
+from ..util.relaunch import PACKAGE
 
 _MOST_OBJECTS = 2_000_000
 _COPIES_AT_ONCE = 4  # the saved tensors, and the results of several runs
@@ -48,6 +49,15 @@ def _globals_of(function: types.FunctionType) -> dict[str, Any]:
     return {name: function.__globals__[name] for name in names}
 
 
+def _plain_kind(holder: dict[Any, Any]) -> Any:
+    """A subclass's own methods may make or change values."""
+    return collections.OrderedDict if isinstance(holder, collections.OrderedDict) else dict
+
+
+def _items(holder: dict[Any, Any]) -> list[tuple[Any, Any]]:
+    return [(key, dict.__getitem__(holder, key)) for key in _plain_kind(holder).keys(holder)]
+
+
 def _members(name: str, value: Any) -> Iterator[Member]:
     if isinstance(value, torch.Tensor):
         if value.is_leaf:
@@ -55,7 +65,7 @@ def _members(name: str, value: Any) -> Iterator[Member]:
     elif isinstance(value, dict):
         # Tensors are keys in an optimizer's state. torch keeps a module's members in three dicts.
         is_an_objects = name.endswith(("._modules", "._parameters", "._buffers", ".__dict__"))
-        for number, (key, each) in enumerate(list(value.items())):
+        for number, (key, each) in enumerate(_items(value)):
             label = repr(key) if isinstance(key, str) else number
             yield f"{name.rpartition('.')[0]}.{key}" if is_an_objects else f"{name}[{label}]", each
     elif isinstance(value, (*_SEQUENCES, tuple, set)):
@@ -79,6 +89,9 @@ def _attributes(name: str, value: Any) -> Iterator[Member]:
     package = type(value).__module__.partition(".")[0]
     is_the_standard_librarys = package in getattr(sys, "stdlib_module_names", ("logging",))
     if is_the_standard_librarys and type(value).__name__ not in _HOLD_SETTINGS:
+        return
+    is_machinery = type(value).__module__.startswith((PACKAGE, "torch._dynamo"))
+    if is_machinery and not isinstance(value, torch.nn.Module):
         return
     if isinstance(getattr(value, "__dict__", None), dict):
         yield f"{name}.__dict__", value.__dict__
@@ -104,18 +117,24 @@ def _are_same(one: Any, other: Any) -> bool:
     return len(one) == len(other) and all(a is b for a, b in zip(one, other))
 
 
-def _refill(holder: Any, saved: Any) -> None:
+def _refill(holder: Any, saved: list[Any]) -> None:
     """One that has not changed is left alone, since Dynamo's guards may watch it."""
-    is_a_dict = isinstance(holder, dict)
-    if _are_same(holder, saved) and (not is_a_dict or _are_same(holder.values(), saved.values())):
-        return
-    holder.clear()
-    (holder.extend if isinstance(holder, _SEQUENCES) else holder.update)(saved)
+    if not _are_same(holder, saved):
+        holder.clear()
+        (holder.extend if isinstance(holder, _SEQUENCES) else holder.update)(saved)
+
+
+def _refill_dict(holder: dict[Any, Any], saved: list[tuple[Any, Any]]) -> None:
+    now = _items(holder)
+    if len(now) != len(saved) or not all(map(_are_same, now, saved)):
+        _plain_kind(holder).clear(holder)
+        for key, each in saved:
+            _plain_kind(holder).__setitem__(holder, key, each)
 
 
 def _restorer(value: Any) -> Callable[[], object] | None:
     if isinstance(value, dict):
-        return functools.partial(_refill, value, dict(value))
+        return functools.partial(_refill_dict, value, _items(value))
     if isinstance(value, (*_SEQUENCES, set)):
         return functools.partial(_refill, value, list(value))
     if isinstance(value, types.FunctionType):
@@ -137,6 +156,7 @@ class State:
         self.roots = roots
         found = list(reachable(roots))
         self.tensors = {name: each for name, each in found if isinstance(each, torch.Tensor)}
+        self.optimizers = [each for _, each in found if isinstance(each, torch.optim.Optimizer)]
         if odd := [name for name, each in self.tensors.items() if not is_plain(each)]:
             raise Unchecked(f"{odd[0]} is a kind of tensor that can't be saved and put back")
         self.gpus = list({each.device for each in self.tensors.values() if each.is_cuda})

@@ -55,19 +55,23 @@ class Step:
         self._types = precision.Types()
         self.is_random = self._has_own_backward = False
 
+    def restore(self) -> None:
+        self.state.restore()
+        torch.clear_autocast_cache()  # it holds casts of the weights, with their history
+
     @contextlib.contextmanager
     def _from_the_start(self) -> Iterator[None]:
-        self.state.restore()
+        self.restore()
         try:
             yield
         finally:
-            self.state.restore()
+            self.restore()
 
     def _call(self, function: Function, *, with_autocast: bool = True) -> Any:
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(self.conditions.records_gradients))
             for kind, dtype in self.conditions.autocast.items():
-                stack.enter_context(torch.autocast(kind, dtype, with_autocast, cache_enabled=False))
+                stack.enter_context(torch.autocast(kind, dtype, with_autocast))
             # What was no leaf may be changed in place.
             args, kwargs = tree_map_only(
                 torch.Tensor,
@@ -108,10 +112,16 @@ class Step:
         with self._from_the_start():
             return self._results(function)
 
-    def prepare(self) -> None:
-        """Make the eager runs. Raises Unchecked if two of them disagree."""
+    def prepare(self) -> bool:
+        """Make the eager runs. Raises Unchecked if two of them disagree.
+
+        Returns False for a step that sets up an optimizer. Each run of it would be a recompile.
+        """
+        sizes = [len(each.state) for each in self.state.optimizers]
         with self._from_the_start(), self._types, _noting_backward() as passes:
             self._call(self._eager)
+            if sizes != [len(each.state) for each in self.state.optimizers]:
+                return False
         self._has_own_backward = bool(passes)
         self._expected = self.run(self._eager)
         self.is_random = not random_numbers.is_same(
@@ -119,6 +129,7 @@ class Step:
         )
         if self.fault_in(self.run(self._eager)):
             raise Unchecked("two eager runs of it disagree, so it reads something that moves on")
+        return True
 
     def _as_parts(self, results: Results, changed: Sequence[str]) -> Parts:
         """A gradient in `.grad` is judged as a gradient."""

@@ -33,10 +33,10 @@ class Call:
     reference: Reference
 
     def __init__(self, graph: Graph, facts: Facts, args: Sequence[Any]) -> None:
-        self.args = args
+        self.args: Sequence[Any] = (*args, *graph.held)
         self._graph, self._facts, self._conditions = graph, facts, Conditions.now()
         may_record = self._conditions.records_gradients or graph.calls("set_grad_enabled")
-        self.edges = gradients.edges_of(args) if may_record else {}
+        self.edges = gradients.edges_of(self.args) if may_record else {}
         self._eager: Run | None = None
         self._random_state_after: random_numbers.State = []
         self.drew_as_many = True  # as the eager run that was given Inductor's numbers
@@ -67,7 +67,7 @@ class Call:
         if is_a_rehearsal:
             hooks = torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda _: None)
         with hooks:
-            results = function(*self.args)
+            results = function(*self.args[: len(self.args) - len(self._graph.held)])
         self._random_state_after = random_numbers.state_of(self._graph.gpus)
         return results  # type: ignore[no-any-return]
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Callable, TypeVar
 
 import torch
+import torch._dynamo
 
 from ..cache.job_record import CURED, RIGHT, UNCHECKED, CrossCheck
 from ..util.graphs import Around
@@ -22,7 +23,7 @@ from .verdicts import Verdict, Verdicts
 Result = TypeVar("Result")
 Function = Callable[..., Any]
 
-_is_compiling = getattr(torch.compiler, "is_compiling", bool)  # torch 2.2 lacks it
+_is_compiling = getattr(torch.compiler, "is_compiling", torch._dynamo.is_compiling)  # in torch 2.2
 CALLS = 3  # that are checked, if there is time; the first always is
 SHARE_OF_COMPILING = 0.1  # which the checks may take before no further call is checked
 _MOST_AWAITING_BACKWARD = 256
@@ -112,10 +113,11 @@ class CheckedGraph(Around):
             self._way = self._verdict.way
             if self._way == cures.EAGER:
                 self._outputs_due = self._gradients_due = 0
-                self._function = cures.eagerly(self._graph, self._verdict.facts)
+                cure = cures.eagerly(self._graph, self._verdict.facts)
             else:
                 options = {**self._options, **cures.WAYS[self._way].options}
-                self._function = cures.compiled_again(self._graph, options)
+                cure = cures.compiled_again(self._graph, options)
+            self._function = self._graph.as_torch_calls_it(cure)
 
     def _with_copies(self, results: Sequence[Any]) -> Sequence[Any]:
         if not (copied := self._verdict.copied) or self._way == cures.EAGER:
@@ -128,7 +130,7 @@ class CheckedGraph(Around):
         except torch._dynamo.exc.TorchDynamoException:  # a cure does not compile for these inputs
             if self._function is self._compiled:
                 raise
-        return self._graph.eager(*args)
+        return self._graph.eager(*args, *self._graph.held)
 
     def _watched_call(self, *args: Any) -> Any:
         # Under DDP torch calls a graph with stand-ins for tensors, while it compiles the next one.
@@ -245,7 +247,7 @@ class CheckedGraph(Around):
             self._unanswered += 1
             abandoned = self._unanswered - len(self._awaiting)
             if abandoned > _MOST_WITHOUT_AN_ANSWER or self._unanswered > _MOST_AWAITING_BACKWARD:
-                raise Unchecked("no backward pass has given finite gradients")
+                raise Unchecked("no backward pass came, or none without an overflow")
             if getattr(torch._dynamo.config, "compiled_autograd", False):
                 raise Unchecked("compiled autograd makes its backward pass")
             self._apart(call.keep_for_backward)
@@ -259,11 +261,15 @@ class CheckedGraph(Around):
             # With `create_graph`, gradients are enabled here, and ours could not stand in.
             if _is_compiling() or torch.is_grad_enabled() or not waiting:
                 return None
-            right = self._after_backward(waiting[0], way, wiring, leaving, arriving)
+            right = examine(waiting[0], way, wiring, leaving, arriving)
             if right is None:  # otherwise a graph that is retained would be wrong the next time
                 waiting.clear()
             return right
 
+        # Dynamo is still at work if a compiled function starts the backward pass. Compiled
+        # autograd must be able to trace the hook, though, and then finds that it does nothing.
+        examine = torch._dynamo.disable(self._after_backward)
+        torch._dynamo.eval_frame.skip_code(after_backward.__code__)
         node.register_hook(after_backward)
         return None
 

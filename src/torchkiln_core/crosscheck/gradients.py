@@ -57,7 +57,7 @@ def find_node(values: Sequence[Any], edges: Mapping[int, Edge]) -> tuple[Any, Wi
     (node, arriving), *others = roots.items()
     positions = {edge: position for position, edge in edges.items()}
     leaving = {place: edge for place, edge in enumerate(node.next_functions) if edge[0] is not None}
-    if others or not positions.keys() >= set(leaving.values()):
+    if others or len(positions) < len(edges) or not positions.keys() >= set(leaving.values()):
         raise Unchecked("its gradients can't be matched with its inputs")
     return node, Wiring(arriving, {place: positions[edge] for place, edge in leaving.items()})
 

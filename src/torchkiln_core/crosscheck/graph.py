@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import hashlib
+import operator
 import os
 import re
 import traceback
@@ -19,7 +21,10 @@ from ..util.graphs import nodes_of
 from . import random_numbers, safety
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
-_NOT_THE_USERS = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)), "<")
+_NOT_THE_USERS = (
+    *(f"{folder}/" for folder in (*torch.__path__, os.path.dirname(os.path.dirname(__file__)))),
+    *(contextlib.__file__, "<frozen", "<eval_with_key"),
+)
 
 
 def storage_id(tensor: Any) -> int:
@@ -39,7 +44,8 @@ def is_plain(value: Any) -> bool:
 def _traced(nodes: Iterable[Any]) -> list[Any]:
     """The stand-ins for tensors that Dynamo traced these nodes with."""
     values = tensors_in([node.meta.get("example_value") for node in nodes])
-    return [each for each in values if each.layout == torch.strided]
+    is_transformed = torch._C._functorch.is_functorch_wrapped_tensor  # such a one has no storage
+    return [each for each in values if each.layout == torch.strided and not is_transformed(each)]
 
 
 def _bytes(tensor: Any) -> int:
@@ -70,6 +76,22 @@ class Graph:
         self._graph = copy.deepcopy(module.graph)  # the compiler may rewrite the one that it gets
         self.place = _users_line(self._graph)
         self.inputs = [node for node in self._graph.nodes if node.op == "placeholder"]
+        # A graph may hold tensors, as an optimizer's holds its state. They count as further inputs.
+        self.held: list[Any] = []
+        for node in self._graph.nodes:
+            if self._is_a_held_tensor(node) and self._place_among_held(node) is None:
+                self.inputs.append(node)
+                self.held.append(self._attribute(node))
+
+    def _attribute(self, node: Any) -> Any:
+        return operator.attrgetter(node.target)(self._module)
+
+    def _is_a_held_tensor(self, node: Any) -> bool:
+        return node.op == "get_attr" and isinstance(self._attribute(node), torch.Tensor)
+
+    def _place_among_held(self, node: Any) -> int | None:
+        tensor = self._attribute(node)
+        return next((place for place, each in enumerate(self.held) if each is tensor), None)
 
     @property
     def nodes(self) -> list[Any]:
@@ -88,27 +110,37 @@ class Graph:
         return hashlib.sha256(repr(steps).encode()).hexdigest()
 
     def require_repeatable(self) -> None:
-        if any(True for _ in (*self._module.parameters(), *self._module.buffers())):
-            raise safety.Unchecked("it holds tensors that are not among its inputs")
+        for inner in self._module.children():
+            if isinstance(inner, torch.fx.GraphModule) and [*inner.parameters(), *inner.buffers()]:
+                raise safety.Unchecked("a graph within it holds tensors of its own")
         for node in nodes_of(self._module):
             if node.op == "call_module":
                 raise safety.Unchecked("it calls a module, whose hooks would run twice")
             safety.require_repeatable(node.target)
 
-    def _as_module(self, checkpoint: Callable[..., Any]) -> Any:
-        module = torch.fx.GraphModule(self._module, copy.deepcopy(self._graph))
-        for node in module.graph.nodes:
-            if getattr(node.target, "__name__", "") == "tag_activation_checkpoint":
+    def _as_function(self, checkpoint: Callable[..., Any]) -> Callable[..., Any]:
+        """It takes the inputs, and then the tensors that the graph holds."""
+        graph = copy.deepcopy(self._graph)
+        first = next(node for node in graph.nodes if node.op != "placeholder")
+        with graph.inserting_before(first):
+            added = [graph.placeholder(f"held_{place}") for place in range(len(self.held))]
+        for node in list(graph.nodes):
+            if self._is_a_held_tensor(node):
+                node.replace_all_uses_with(added[self._place_among_held(node) or 0])
+                graph.erase_node(node)
+            elif getattr(node.target, "__name__", "") == "tag_activation_checkpoint":
                 node.target = checkpoint
-        module.recompile()
-        return module
+        return torch.fx.GraphModule(self._module, graph).forward  # type: ignore[no-any-return]
 
     @functools.cached_property
     def eager(self) -> Callable[..., Any]:
-        return self._as_module(random_numbers.checkpoint).forward  # type: ignore[no-any-return]
+        return self._as_function(random_numbers.checkpoint)
 
     def to_trace_again(self) -> Callable[..., Any]:
-        return self._as_module(_checkpoint).forward  # type: ignore[no-any-return]
+        return self._as_function(_checkpoint)
+
+    def as_torch_calls_it(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args: function(*args, *self.held)
 
     @functools.cached_property
     def is_dynamic(self) -> bool:

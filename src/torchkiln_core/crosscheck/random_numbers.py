@@ -16,11 +16,14 @@ from typing import Any, Callable
 import torch
 from torch.utils import _python_dispatch
 
+from ..util.versions import release
+
 aten = torch.ops.aten
 _LOW_BITS = 0xFFFFFFFF
 _TO_UNIT_RANGE = 4.6566127342e-10  # from 31 bits, and never as far as 1
 _PIECE = {"cpu": 1 << 16, "cuda": 1 << 23}  # each takes about 100 bytes a value
 _SEEDS_UNLESS_KNOWN = 4096
+_ROUNDS_THRESHOLDS = (2, 16)  # to the type of the tensor that they are compared with
 State = list[Any]
 
 
@@ -81,6 +84,13 @@ def _integers(low: int, high: int) -> Callable[[Any, Any], Any]:
     return lambda first, second: (second % span * ((1 << 32) % span) + first) % span + low
 
 
+def _threshold(tensor: Any, probability: float) -> float:
+    if release(torch.__version__) < _ROUNDS_THRESHOLDS:
+        return probability
+    with torch._C._DisableTorchDispatch():
+        return float(torch.tensor(probability, dtype=tensor.dtype, device="cpu"))
+
+
 class AsInductor(_python_dispatch.TorchDispatchMode):  # type: ignore[misc]
     """`counts` says how many seeds each device needs. `used` has that once a run has ended."""
 
@@ -135,7 +145,7 @@ class AsInductor(_python_dispatch.TorchDispatchMode):  # type: ignore[misc]
         with pushed(self):
             if func is aten.native_dropout.default and args[2] and 0 < args[1] < 1:
                 # Inductor's kernels do not round the numbers to half precision first.
-                is_kept = torch.rand_like(args[0], dtype=torch.float32) > args[1]
+                is_kept = torch.rand_like(args[0], dtype=torch.float32) > _threshold(*args[:2])
                 return args[0] * is_kept * (1 / (1 - args[1])), is_kept
             decompose = fast_random_decomps().get(func)
             result = decompose(*args, **kwargs) if decompose else NotImplemented

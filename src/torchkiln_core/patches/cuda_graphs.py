@@ -22,9 +22,9 @@ def _stop_reusing(node: Any, index: int) -> None:
         node.outputs_weakrefs[index].remove_extra_reference()
 
 
-def note_kept_outputs(original: Any, manager: Any) -> None:
+def note_kept_outputs(original: Any, manager: Any, *args: Any, **kwargs: Any) -> None:
     last = manager.current_node
-    original(manager)
+    original(manager, *args, **kwargs)
     if last is None or manager.current_node is not None:
         return
     path, kept = list(last._path_from_root), vars(manager).setdefault(_KEPT, [])

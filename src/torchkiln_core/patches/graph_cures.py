@@ -14,6 +14,11 @@ def _traced(node: Any) -> Any:
     return getattr(node, "meta", {}).get("example_value")
 
 
+def _is_plain(traced: Any) -> bool:
+    """A subclass, or a tensor under `vmap`, has no bits or memory of its own."""
+    return type(traced).__name__ == "FakeTensor" and traced.layout == sys.modules["torch"].strided
+
+
 def _bytes_a_value(node: Any) -> int:
     """0 unless it is a tensor of a floating type."""
     dtype: Any = getattr(_traced(node), "dtype", None)
@@ -26,6 +31,7 @@ def _is_rounded_and_widened(node: Any) -> bool:
         and node.target in _CASTS
         and _bytes_a_value(node) == 2
         and _bytes_a_value(node.args[0]) > 2
+        and _is_plain(_traced(node))
         and not _traced(node).requires_grad
         and any(_bytes_a_value(user) > 2 for user in node.users)
     )
@@ -111,9 +117,11 @@ def notice_overlaps(
         return original(backend, module, examples, *args, **kwargs)
     graph = Graph(module)
     compiled = original(backend, module, examples, *args, **kwargs)
-    return Around(
-        compiled, lambda *inputs: (graph.eager if is_shared(inputs) else compiled)(*inputs)
-    )
+
+    def call(*inputs: Any) -> Any:
+        return graph.eager(*inputs, *graph.held) if is_shared(inputs) else compiled(*inputs)
+
+    return Around(compiled, call)
 
 
 def _is_a_copy_onto_itself(node: Any) -> bool:
@@ -125,10 +133,9 @@ def _is_a_copy_onto_itself(node: Any) -> bool:
     if getattr(source, "target", None) not in ("clone", "contiguous"):
         return False
     written, read = _traced(node.args[0]), _traced(source.args[0])
-    is_plain = all(
-        getattr(each, "layout", None) == sys.modules["torch"].strided for each in (written, read)
-    )
-    return is_plain and written.untyped_storage()._cdata == read.untyped_storage()._cdata
+    if not (_is_plain(written) and _is_plain(read)):
+        return False
+    return bool(written.untyped_storage()._cdata == read.untyped_storage()._cdata)
 
 
 def keep_self_copies(original: Any, backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
@@ -138,5 +145,6 @@ def keep_self_copies(original: Any, backend: Any, module: Any, *args: Any, **kwa
     for node in filter(_is_a_copy_onto_itself, module.graph.nodes):
         written = _traced(node.args[0])
         if any(each is written or each is written._base for each in inputs if each is not None):
-            return Graph(module).eager
+            graph = Graph(module)
+            return graph.as_torch_calls_it(graph.eager)
     return original(backend, module, *args, **kwargs)

@@ -125,7 +125,7 @@ PATCHES = [
         181581,
         Target(
             "torch._functorch._aot_autograd.runtime_wrappers",
-            "_backward_epilogue_functional",
+            "AOTDispatchAutograd.post_compile",
             second_derivatives.refuse_to_be_differentiated,
             since=(2, 7),
         ),
@@ -136,7 +136,7 @@ PATCHES = [
         "torch raises it only while it warms up and records. After that, the values are wrong.",
         122192,
         *(
-            Target("torch._inductor.cudagraph_trees", name, function, since=(2, 6))
+            Target("torch._inductor.cudagraph_trees", name, function, since=(2, 7))
             for name, function in (
                 ("CUDAGraphTreeManager.try_end_curr_execution", cuda_graphs.note_kept_outputs),
                 ("CUDAGraphTreeManager.run", cuda_graphs.invalidate_kept_outputs),
@@ -148,7 +148,7 @@ PATCHES = [
         "A cast to half precision does round, if it has no gradient and a wider type reads it.",
         "Inductor would drop the cast, and a compensated optimizer would lose its small updates.",
         179561,
-        Target("torch", _BACK_END, graph_cures.keep_explicit_rounding),
+        Target("torch", _BACK_END, graph_cures.keep_explicit_rounding, since=(2, 7)),
     ),
     _cure(
         "host-waits",

@@ -1,4 +1,4 @@
-"""torch can't differentiate a compiled backward pass. It says so only if that reads a weight."""
+"""torch can't differentiate a compiled backward pass, and does not always say so."""
 
 from __future__ import annotations
 
@@ -36,11 +36,34 @@ def _leaves_behind(node: Any) -> list[Any]:
     return [each.variable for each in seen if type(each).__name__ == "AccumulateGrad"]
 
 
+def _refused(node: Any, gradients: Any) -> tuple[Any, ...]:
+    tensor = sys.modules["torch"].Tensor
+    tensors = [each for each in gradients if isinstance(each, tensor)]
+    ours = iter(_refusal().apply(tensors, *_leaves_behind(node)) if tensors else ())
+    return tuple(next(ours) if isinstance(each, tensor) else each for each in gradients)
+
+
+def _refusing(original: Any) -> Any:
+    torch = sys.modules["torch"]
+    refused = torch._dynamo.disable(_refused)
+
+    @functools.wraps(original)
+    def backward(node: Any, *args: Any) -> Any:
+        gradients = original(node, *args)
+        # Gradients are enabled here only with `create_graph`.
+        return refused(node, gradients) if torch.is_grad_enabled() else gradients
+
+    # Dynamo is still at work if a compiled function starts the backward pass.
+    torch._dynamo.eval_frame.skip_code(backward.__code__)
+    return backward
+
+
 def refuse_to_be_differentiated(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """Gradients are enabled here only with `create_graph`, and where torch has not refused."""
-    torch, gradients = sys.modules["torch"], original(*args, **kwargs)
-    if not torch.is_grad_enabled() or (node := torch._C._current_autograd_node()) is None:
-        return gradients
-    tensors = [each for each in gradients if isinstance(each, torch.Tensor)]
-    guarded = iter(_refusal().apply(tensors, *_leaves_behind(node)) if tensors else ())
-    return tuple(next(guarded) if isinstance(each, torch.Tensor) else each for each in gradients)
+    """`original` defines a class for the graph, and returns only a wrapper around it."""
+    function = sys.modules["torch"].autograd.Function
+    earlier = set(function.__subclasses__())
+    compiled = original(*args, **kwargs)
+    for each in set(function.__subclasses__()) - earlier:
+        if each.__name__ == "CompiledFunction":
+            each.backward = staticmethod(_refusing(each.backward))
+    return compiled

@@ -153,6 +153,35 @@ def a_wrong_call_changes_its_inputs_only_as_eager_would():
     assert states.eq(2).all() and statuses() == ["cured"]
 
 
+@case
+def a_compiled_optimizer_is_checked_and_cured():
+    def weights_after_steps(wrap):
+        weight = nn.Parameter(torch.ones(8, device=device))
+        weight.grad = torch.full_like(weight, 0.3)
+        step = wrap(torch.optim.Adam([weight], lr=0.1, foreach=False).step)
+        for _ in range(3):
+            step()
+        return weight
+
+    with planted(aten.sqrt.default, aten.exp.default):
+        torch.testing.assert_close(weights_after_steps(torch.compile), weights_after_steps(eagerly))
+    assert statuses() == ["cured"], CHECKS
+
+
+@case
+def a_backward_pass_inside_a_compiled_step_is_checked_and_nothing_of_ours_is_compiled():
+    def step(x):
+        x.sin().sum().backward()
+
+    x, frames = torch.randn(8, device=device, requires_grad=True), torch._dynamo.utils
+    frames.clear_compilation_metrics()
+    with wrong_gradient():
+        torch.compile(step)(x)
+    torch.testing.assert_close(x.grad, x.cos())
+    files = {each.co_filename for each in frames.get_compilation_metrics()}
+    assert not [name for name in files if "torchkiln_core" in str(name)], files
+
+
 def _blocks(use_reentrant):
     class Blocks(nn.Sequential):
         def forward(self, x):
