@@ -16,6 +16,10 @@ from torchkiln_core.util.versions import release
 from .markdown import code, document, paragraph, plain, table
 
 GROUPS = {
+    declare.CHECKS: "These compare compiled code with eager: [in every job](../cross-check.md), "
+    "and [when you ask](../guides/check.md).",
+    declare.CURES: "Each of these cures [a miscompile](../miscompiles.md#what-the-image-avoids) "
+    "that the cross-check can't see.",
     declare.GUARDS: "These keep a job working when its cache is [damaged](../cache.md#damage), "
     "moved or emptied, or when a folder that torch or Triton writes to is unfit for that.",
     declare.KEYS: "A cache's key decides whether compiled code is reused. These add to "
@@ -82,7 +86,8 @@ def miscompiles(matrix: Matrix) -> str:
             for status in ("present", "avoided")
         )
         device = "CPU" if known.devices == CPU else "GPU" if known.devices == GPU else "both"
-        rows.append((f"[`{name}`]({known.upstream})", plain(known.summary), device, *having))
+        summary = plain(known.summary) + (". Upstream intends this" if known.is_intended else "")
+        rows.append((f"[`{name}`]({known.upstream})", summary, device, *having))
     on_gpu = [name for name, each in certificates.items() if each.level == "gpu"]
     return document(
         "List of miscompiles",

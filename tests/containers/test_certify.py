@@ -121,6 +121,7 @@ def test_the_sandbox_has_the_images_digest(sandbox, certify, digest):
     assert (certificate["passed"], certificate["content_digest"]) == (True, digest)
 
 
+@pytest.mark.full(part="certify")
 def test_ctrl_c_leaves_no_container_and_no_file(watched, tmp_path):
     image, containers = watched()
     (tmp_path / "tmp").mkdir()

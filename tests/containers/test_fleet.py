@@ -96,6 +96,7 @@ def test_every_node_is_certified_a_dead_one_is_named_and_a_rerun_adds_nothing(
     assert "another image, or other checks" in fleet(sif, "--nodelist=n1", "--quick").stderr
 
 
+@pytest.mark.full(part="cluster")
 def test_failing_nodes_options_and_the_cap(fleet, small_sif, slurm, out):
     flags = ["--max-jobs=1", "--account=physics", "--sbatch=--comment=a b; $c", "--sbatch=-t 7"]
     done = fleet(small_sif, "--partition=live", *flags)
@@ -114,6 +115,7 @@ def test_a_dry_run_submits_and_writes_nothing(fleet, small_sif, slurm, out):
     assert "Slurm has no node n9" in fleet(small_sif, "--nodelist=n[1,9]").stderr
 
 
+@pytest.mark.full(part="cluster")
 def test_a_cancelled_job_and_a_node_that_dies_are_reported_and_redone(fleet, small_sif, slurm, out):
     with fleet(small_sif, "--partition=live", "--sbatch=--begin=now+600", wait=False) as process:
         assert any(line.startswith("n2: submitted") for line in process.stderr)

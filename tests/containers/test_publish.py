@@ -263,6 +263,7 @@ def test_an_image_that_has_failed_since_its_certificate_is_refused(
     assert (done.returncode, "same image that failed" in done.stderr) == (1, True), done.stderr
 
 
+@pytest.mark.full(part="cluster")
 def test_no_gpu_is_marked_and_fails_verify_unless_it_is_allowed(oci, site):
     assert site.kiln(*site.arguments(level="no-gpu"), "--allow-no-gpu").returncode == 0
     assert [tag for tag in site.tags() if tag.endswith("-no-gpu")]

@@ -34,6 +34,41 @@ def test_a_users_workloads_are_judged_like_ours(certify, image, tmp_path):
         assert checks[name]["detail"].startswith(cause)
 
 
+@pytest.mark.full(part="answers")
+def test_a_workload_may_have_dropout_or_need_a_cure_and_sees_the_users_models(certify, tmp_path):
+    folder = ROOT / "tests/containers/more_workloads"
+    (tmp_path / "hub").mkdir()
+    (tmp_path / "hub/width.txt").write_text("16")
+    flags = [f"--workload={file}" for file in folder.glob("*.py")]
+    env = {"HF_HOME": str(tmp_path / "hub")}
+    certificate, checks = certify("cu130", *flags, only=["own-with-dropout"], env=env)
+    assert certificate["passed"]
+    assert "cured" not in checks["own-with-dropout"]["figures"]
+    assert "output 0 is wrong" in checks["own-own-scale"]["figures"]["cured"][0]
+
+
+def test_nvcc_keeps_the_negation_and_says_so_where_it_cannot(shell):
+    done = shell("bash /s/nvcc_builds.sh", binds=SCRIPTS)
+    assert done.stdout.splitlines() == [
+        "sm_90: kept, silent",
+        "sm_90 with the toolkit's ptxas: lost, silent",
+        "sm_80: kept, silent",
+        "-rdc=true: linked, warned",
+        "-dlto: linked, warned",
+    ]
+
+
+@pytest.mark.full(part="answers")
+def test_check_on_the_host_finds_a_fault_and_leaves_its_program_here(image, tmp_path):
+    shutil.copy(ROOT / "tests/torch/scripts/checked/wrong_gradient.py", tmp_path)
+    words = ["cu130", "--json", "--cache", tmp_path / "cache", "--", "python", "wrong_gradient.py"]
+    done = torchkiln("check", *words, cwd=tmp_path)
+    assert done.returncode == 1, done.stderr
+    [function] = json.loads(done.stdout)["functions"]
+    assert function["fault"]["program"]["path"] == str(tmp_path / "miscompile_pool.py")
+
+
+@pytest.mark.full(part="answers")
 def test_the_table_of_faulty_ptxas_releases_agrees_with_their_machine_code(shell):
     rows = json.loads(shell("python /s/negations.py", binds=SCRIPTS).stdout)
     assert [row for row in rows if row[2] != row[3]] == []

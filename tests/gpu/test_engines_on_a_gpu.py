@@ -60,3 +60,10 @@ def test_a_certification_under_docker():
     certificate = read_certificate(out)
     assert (certificate["level"], certificate["scope"]) == ("gpu", "full")
     assert "derived_from" not in checks_of(certificate)["content"]["figures"]
+
+
+def test_the_cross_check_on_the_gpu(tmp_path):
+    require_image("docker")
+    run = ["run", "cu130", "--engine=docker", "--cache", tmp_path, "--", "python"]
+    done = torchkiln(*run, "tests/torch/scripts/cross_check_cases.py", "--device=cuda", cwd=ROOT)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -54,7 +54,7 @@ def _refusing(original: Any) -> Any:
         return refused(node, gradients) if torch.is_grad_enabled() else gradients
 
     # Dynamo is still at work if a compiled function starts the backward pass.
-    torch._dynamo.eval_frame.skip_code(backward.__code__)
+    torch._dynamo.eval_frame.skip_code(backward.__code__)  # type: ignore[attr-defined]
     return backward
 
 

@@ -68,6 +68,7 @@ def build_all(folder, gpu):
         "content_digest": manifest.load().digest(),
         "triton": ours.versions["triton"],
         "nvcc": cuda_tool_version(nvcc),
+        "nvccs_ptxas": cuda_tool_version(ptxas.for_nvcc(ours.assemblers).path),
         "builds": builds,
     }
     (folder / "built.json").write_text(json.dumps(record))
