@@ -95,6 +95,8 @@ def main() -> None:
         if versioned := re.fullmatch(r"(.+\.so)\.[\d.]+", path.name):
             link(path.with_name(versioned[1]), Path(path.name))
     link(CUDA / "lib", Path("lib64"))
+    for path in sorted((CUDA / "lib64").glob("libnvvm.so*")):  # nvlink loads it there for -dlto
+        link(CUDA / "nvvm/lib64" / path.name, path)
     for tool in ("cuobjdump", "nvdisasm"):
         for bundled in sorted(SITE.glob(f"triton/**/bin/{tool}")):
             link(CUDA / "bin" / tool, bundled)

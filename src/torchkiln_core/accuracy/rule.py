@@ -29,6 +29,10 @@ class Wrong(Failed):
         self.part = part
 
 
+class WrongForm(Wrong):
+    """Its type, shape or device is wrong, whatever its values."""
+
+
 @dataclass(frozen=True)
 class Rule:
     tolerance: float  # as a share of the tensor's own size
@@ -280,7 +284,9 @@ def require_close(
 
     for name, theirs in eager.items():
         if _described(compiled[name]) != _described(theirs):
-            raise Wrong(name, f"is {_described(compiled[name])}, and eager's {_described(theirs)}")
+            raise WrongForm(
+                name, f"is {_described(compiled[name])}, and eager's {_described(theirs)}"
+            )
     worst = 0.0
     for name, theirs in eager.items():
         if isinstance(theirs, torch.Tensor) and not _is_plainly_close(compiled[name], theirs, rule):

@@ -12,6 +12,7 @@ import torch
 from .graph import is_plain, storage_id
 from .inputs import extent
 
+_MOST_IN_ONE_STORAGE = 16  # that are compared in pairs; `unbind` may return hundreds
 Pair = tuple[int, int]  # two positions among the inputs and then the results, the lower first
 
 
@@ -39,7 +40,7 @@ def sharing(inputs: Sequence[Any], results: Sequence[Any]) -> set[Pair]:
     return {
         (one, other)
         for positions in by_storage.values()
-        for one, other in itertools.combinations(positions, 2)
+        for one, other in itertools.combinations(positions[:_MOST_IN_ONE_STORAGE], 2)
         if other >= len(inputs) and _overlap(values[one], values[other])
     }
 

@@ -9,6 +9,7 @@ from typing import Any, Callable, NamedTuple
 import torch
 
 from ..accuracy.outputs import tensors_in
+from ..accuracy.rule import WrongForm
 from . import aliasing, gradients, memory, random_numbers
 from .graph import Graph
 from .reference import INPUT, Conditions, Reference, Run, parts_of
@@ -25,6 +26,14 @@ class Fault(NamedTuple):
     text: str
     copied: Sequence[int] = ()  # the outputs to copy, if that is a cure
     is_in_an_input: bool = False
+    is_in_values: bool = False  # so other random numbers would explain it
+
+
+def has_only_dummy_data(graph: Graph, args: Sequence[Any]) -> bool:
+    """Zeros or ones, as in a warm-up, come out right from many a wrong graph."""
+    tensors = [args[position].detach() for position in graph.passed_in(args)]
+    varied = (bool((each != each.flatten()[0]).any()) for each in tensors if each.numel() > 1)
+    return any(each.numel() > 1 for each in tensors) and not any(varied)
 
 
 class Call:
@@ -39,11 +48,13 @@ class Call:
         self.edges = gradients.edges_of(self.args) if may_record else {}
         self._eager: Run | None = None
         self._random_state_after: random_numbers.State = []
+        self.has_real_data = True
         self.drew_as_many = True  # as the eager run that was given Inductor's numbers
 
     def prepare(self, *, with_outputs: bool) -> None:
         """Eager goes first, since it shows which inputs the compiled code is about to change."""
         self._graph.require_repeatable()
+        self.has_real_data = not has_only_dummy_data(self._graph, self.args)
         self.reference = Reference(self._graph, self._facts, self.args, self._conditions)
         if with_outputs:
             self._eager = self.reference.forward()
@@ -94,7 +105,11 @@ class Call:
             del with_own_numbers
         parts = parts_of(self.args, results, self.reference.copied)
         if wrong := self.reference.fault(eager, parts):
-            return Fault(str(wrong), is_in_an_input=wrong.part.startswith(INPUT))
+            is_in_values = not isinstance(wrong, WrongForm)
+            return Fault(str(wrong), (), wrong.part.startswith(INPUT), is_in_values)
+        has_history = any(each.requires_grad for each in tensors_in(results))
+        if self.edges and not has_history and self._graph.has_a_differentiable_result():
+            return Fault("no output has a gradient")
         theirs = aliasing.sharing(eager.inputs, eager.results)
         ours, traced = aliasing.sharing(self.args, results), self._graph.traced_storages()
         if not (text := aliasing.difference(theirs, ours, traced, len(self.args))):

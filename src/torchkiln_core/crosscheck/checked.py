@@ -15,7 +15,7 @@ from ..cache.job_record import CURED, RIGHT, UNCHECKED, CrossCheck
 from ..util.graphs import Around
 from ..util.notices import tell
 from . import cures, gradients, memory, safety
-from .call import Call
+from .call import Call, has_only_dummy_data
 from .graph import Graph
 from .safety import Unchecked
 from .verdicts import Verdict, Verdicts
@@ -27,7 +27,7 @@ _is_compiling = getattr(torch.compiler, "is_compiling", torch._dynamo.is_compili
 CALLS = 3  # that are checked, if there is time; the first always is
 SHARE_OF_COMPILING = 0.1  # which the checks may take before no further call is checked
 _MOST_AWAITING_BACKWARD = 256
-_MOST_WITHOUT_AN_ANSWER = 8  # calls that no backward pass came for, or whose gradients overflowed
+_MOST_WITHOUT_AN_ANSWER = 8  # calls with dummy data, or without a useful backward pass
 _told_of: set[str] = set()  # lines of the user's; each may be compiled into several graphs
 
 
@@ -50,7 +50,7 @@ class CheckedGraph(Around):
         self._outputs_due = 0 if verdict.outputs_are_right or verdict.unchecked else CALLS
         self._gradients_due = 0 if verdict.gradients_are_right or verdict.unchecked else CALLS
         self._awaiting: weakref.WeakSet[Call] = weakref.WeakSet()
-        self._unanswered = 0
+        self._unanswered = self._dummy_calls = 0
         self._way, self._function = 0, compiled  # they follow the verdict at the next call
         self._note(verdict.unchecked)
 
@@ -144,15 +144,30 @@ class CheckedGraph(Around):
             results = None
             while results is None:
                 self._follow_the_verdict()
-                if not (self._outputs_due or self._gradients_due):
-                    self._call = self._plain_call if self._verdict.fault else self._compiled
+                is_captured = self._graph.gpus and torch.cuda.is_current_stream_capturing()
+                if is_captured or self._awaits_real_data(args):
                     results = self._plain_call(*args)
-                elif self._graph.gpus and torch.cuda.is_current_stream_capturing():
+                elif not (self._outputs_due or self._gradients_due):
+                    self._call = self._plain_call if self._verdict.fault else self._compiled
                     results = self._plain_call(*args)
                 else:
                     results = self._checked_call(args, has_hooks=has_hooks)
             self._tell_once()
             return results
+
+    def _awaits_real_data(self, args: Sequence[Any]) -> bool:
+        """Whether to pass this call over. At the first with real data, the checks start anew."""
+        verdict = self._verdict
+        if verdict.saw_real_data or not verdict.outputs_are_right or verdict.unchecked:
+            return False
+        if self._dummy_calls >= _MOST_WITHOUT_AN_ANSWER:
+            return False
+        if has_only_dummy_data(self._graph, args):
+            self._dummy_calls += 1
+            return not (self._gradients_due and not verdict.gradients_are_right)
+        verdict.outputs_are_right = verdict.gradients_are_right = False
+        self._outputs_due = self._gradients_due = CALLS
+        return False
 
     def _checked_call(self, args: Sequence[Any], *, has_hooks: bool) -> Any:
         """The results, or None if the call has been undone and must be made again."""
@@ -199,7 +214,7 @@ class CheckedGraph(Around):
         """Whether these results may go to the job."""
         try:
             fault = self._apart(lambda: call.fault_in(results))
-            if fault and self._verdict.facts.is_random and not self._way:
+            if fault and fault.is_in_values and self._verdict.facts.is_random and not self._way:
                 self._require_confirmation(call)
         except Unchecked as reason:
             self._give_up(reason)
@@ -214,7 +229,8 @@ class CheckedGraph(Around):
             self._verdict.fault = self._verdict.fault or fault.text
             self._verdict.copied = sorted({*self._verdict.copied, *fault.copied})
         self._verdict.outputs_are_right = True
-        self._outputs_due = self._one_less(self._outputs_due)
+        self._verdict.saw_real_data |= call.has_real_data
+        self._outputs_due = self._one_less(self._outputs_due) if call.has_real_data else 0
         self._keep()
         return True
 
@@ -247,7 +263,9 @@ class CheckedGraph(Around):
             self._unanswered += 1
             abandoned = self._unanswered - len(self._awaiting)
             if abandoned > _MOST_WITHOUT_AN_ANSWER or self._unanswered > _MOST_AWAITING_BACKWARD:
-                raise Unchecked("no backward pass came, or none without an overflow")
+                raise Unchecked("no backward pass came, or only with zeros or an overflow")
+            if safety.may_alter_saved_tensors():
+                raise Unchecked("hooks of the job's own may change the tensors that it saves")
             if getattr(torch._dynamo.config, "compiled_autograd", False):
                 raise Unchecked("compiled autograd makes its backward pass")
             self._apart(call.keep_for_backward)
@@ -302,7 +320,8 @@ class CheckedGraph(Around):
             memory.give_back(self._graph.gpus)
 
     def _finds_fault(self, call: Call, passage: gradients.Passage) -> bool:
-        if self._verdict.facts.is_half and self._apart(passage.has_overflowed):
+        has_overflowed = self._verdict.facts.is_half and self._apart(passage.has_overflowed)
+        if has_overflowed or self._apart(passage.is_all_zero):
             return False
         if fault := self._apart(passage.fault):
             is_proven = self._verdict.facts.has_matched_draws

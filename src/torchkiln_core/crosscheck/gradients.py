@@ -76,6 +76,10 @@ class Passage:
         reference.inputs.require_unchanged()
         self.eager: Run = reference.backward(self.arriving)
 
+    def is_all_zero(self) -> bool:
+        """As behind a gate that starts closed."""
+        return not any(each.any() for each in self.arriving.values())
+
     def has_overflowed(self) -> bool:
         """As in the first steps under a gradient scaler, which then discards them."""
         return not all(each.isfinite().all() for each in self.eager.gradients.values())

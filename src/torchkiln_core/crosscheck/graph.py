@@ -10,7 +10,7 @@ import operator
 import os
 import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Callable
 
 import torch
@@ -110,6 +110,8 @@ class Graph:
         return hashlib.sha256(repr(steps).encode()).hexdigest()
 
     def require_repeatable(self) -> None:
+        if "set_" in self._names:
+            raise safety.Unchecked("it gives a tensor other memory, which could not be undone")
         for inner in self._module.children():
             if isinstance(inner, torch.fx.GraphModule) and [*inner.parameters(), *inner.buffers()]:
                 raise safety.Unchecked("a graph within it holds tensors of its own")
@@ -150,6 +152,24 @@ class Graph:
     def gpus(self) -> list[Any]:
         devices = {each.device for each in _traced(nodes_of(self._module))}
         return [each for each in devices if each.type == "cuda"]
+
+    def changed_inputs(self) -> set[int]:
+        """As far as tracing shows. It sees into a graph within the graph, which a run does not."""
+        traced = ((p, each) for p, node in enumerate(self.inputs) for each in _traced([node]))
+        return {position for position, each in traced if not each.is_inference() and each._version}
+
+    def passed_in(self, args: Sequence[Any]) -> list[int]:
+        """The inputs that are tensors, and are not a module's parameters or buffers."""
+        return [
+            position
+            for position, (node, value) in enumerate(zip(self.inputs, args))
+            if is_plain(value)
+            and "_dynamo_static_input_type" not in (node.meta.get("tensor_dict") or {})
+        ]
+
+    def has_a_differentiable_result(self) -> bool:
+        results = (each for each in self.nodes[-1].args[0] if hasattr(each, "meta"))
+        return any(each.requires_grad for each in _traced(results))
 
     def traced_storages(self) -> list[int | None]:
         """Of each input, and then each result. Equal numbers stand for shared memory."""

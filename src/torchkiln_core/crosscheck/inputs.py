@@ -24,6 +24,11 @@ def extent(tensor: Any) -> tuple[int, int]:
     return tensor.storage_offset(), tensor.storage_offset() + reach + 1
 
 
+def _bytes(flat: Any) -> Any:
+    """NaN does not equal itself, and the job's memory may be read-only."""
+    return flat.view(torch.uint8)
+
+
 @dataclass
 class Region:
     """The stretch of one storage that holds some inputs. They share memory in each copy too."""
@@ -118,7 +123,7 @@ class Inputs:
     def put_back(self) -> None:
         """Undo what a wrong graph did to the job's tensors."""
         for region in self.regions:
-            if region.copy is not None and not region.live.equal(region.copy):
+            if region.copy is not None and not _bytes(region.live).equal(_bytes(region.copy)):
                 region.live.copy_(region.copy)
 
     def _sums(self) -> list[Any]:

@@ -87,7 +87,7 @@ class Reference:
         self._copy(everything=graph.calls("triton"))
 
     def _copy(self, *, everything: bool) -> None:
-        written = set(self.facts.written)
+        written = {*self.facts.written, *self.graph.changed_inputs()}
         chosen = [
             region
             for region in self.inputs.regions
@@ -166,7 +166,9 @@ class Reference:
             run = self._run(as_inductor=False)
         facts, watch = self.facts, run.watch
         changed = (p for p in self.inputs.layouts if storage_id(run.inputs[p]) in watch.written)
-        facts.written = sorted(self.copied if self.graph.calls("triton") else changed)
+        facts.written = sorted(
+            self.copied if self.graph.calls("triton") else {*changed, *self.graph.changed_inputs()}
+        )
         facts.rounding_step, facts.is_half = watch.rounding_step, watch.has_halves
         facts.is_random |= watch.has_drawn
         return run

@@ -56,7 +56,7 @@ def harmless() -> Iterator[None]:
     """For our own steps in the job's thread, which another release of torch might break."""
     try:
         yield
-    except (AttributeError, TypeError, LookupError, RuntimeError) as error:
+    except (AssertionError, AttributeError, TypeError, LookupError, RuntimeError) as error:
         raise Unchecked(f"the cross-check failed: {described(error)}") from None
 
 
@@ -67,6 +67,14 @@ def has_saved_tensor_hooks() -> bool:
             return False
     except RuntimeError:
         return True
+
+
+def may_alter_saved_tensors() -> bool:
+    """torch's own hooks give back the same values. A job's own may compress them."""
+    if not has_saved_tensor_hooks():
+        return False
+    ask = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)  # from torch 2.8
+    return not (ask and str(getattr(ask(True)[0], "__module__", "")).startswith("torch."))
 
 
 @contextlib.contextmanager

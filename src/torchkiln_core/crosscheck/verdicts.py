@@ -35,12 +35,13 @@ class Verdict:
     fault: str = ""  # the first that was found
     outputs_are_right: bool = False  # in this way
     gradients_are_right: bool = False
+    saw_real_data: bool = False  # otherwise a job that has some checks it again
     unchecked: str = ""  # a reason that was slow to find, and would be found again
     facts: Facts = field(default_factory=Facts)
 
     @property
     def progress(self) -> tuple[int, ...]:
-        are_right = self.outputs_are_right, self.gradients_are_right
+        are_right = self.saw_real_data, self.outputs_are_right, self.gradients_are_right
         return self.way, len(self.copied), *are_right, bool(self.unchecked)
 
 

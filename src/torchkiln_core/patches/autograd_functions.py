@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import dis
 import functools
+import inspect
 import sys
 from typing import Any, Callable
 
 _UNDER_A_TRANSFORM = (
     "torchkiln: an autograd.Function is not compiled under torch.func's derivatives, since Dynamo "
     "would ignore its backward"
+)
+_GIVEN_TWICE = (
+    "torchkiln: an autograd.Function that uses `is` is not compiled if it gets one tensor twice, "
+    "since Dynamo would drop a gradient"
 )
 
 
@@ -31,12 +37,21 @@ def _distinct(translator: Any, args: list[Any]) -> list[Any]:
     return distinct
 
 
+def _tests_identity(forward: Any) -> bool:
+    steps = dis.get_instructions(inspect.unwrap(forward))
+    return any(each.opname == "IS_OP" for each in steps)
+
+
 def applying(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def call_apply(self: Any, translator: Any, args: list[Any], kwargs: Any) -> Any:
         if _is_being_differentiated_by_torch_func():
             raise sys.modules["torch._dynamo.exc"].Unsupported(_UNDER_A_TRANSFORM)
-        return original(self, translator, _distinct(translator, args), kwargs)
+        distinct = _distinct(translator, args)
+        has_a_view = any(ours is not theirs for ours, theirs in zip(distinct, args))
+        if has_a_view and _tests_identity(self.fn_cls.forward):
+            raise sys.modules["torch._dynamo.exc"].Unsupported(_GIVEN_TWICE)
+        return original(self, translator, distinct, kwargs)
 
     return call_apply
 

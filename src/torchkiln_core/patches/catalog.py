@@ -42,6 +42,8 @@ INNERMOST_FIRST = (
     *("moved-tuning", "shared-tuning"),
     # Dynamo's back end: the cross-check and its cures get the graph that the last two have changed.
     *("cross-check", "self-copies", "overlapping-inputs", "explicit-rounding", "host-waits"),
+    # This one is outermost there, since it leaves the graph as it is.
+    "outer-derivatives",
     # Importing torch: `check` sets itself up after the collector is back at work.
     *("import-gc", "check-command"),
     # Dynamo's settings: each changes another.

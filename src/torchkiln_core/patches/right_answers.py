@@ -12,7 +12,14 @@ from typing import Any
 
 from .. import check_in_job
 from ..cache.job_cache import JobCache
-from . import autograd_functions, cuda_graphs, graph_cures, second_derivatives
+from . import (
+    autograd_functions,
+    cuda_graphs,
+    eager_cures,
+    graph_cures,
+    python_state,
+    second_derivatives,
+)
 from .declare import CHECKS, CURES, IMPORT, Patch, Target
 
 _BACK_END = "_TorchCompileInductorWrapper.__call__"
@@ -44,6 +51,13 @@ def _setting(module: str, name: str, value: object, since: tuple[int, int]) -> T
             entry.default = value
 
     return Target(module, IMPORT, run_with_new_default, since)
+
+
+def _in_dynamo(module: str, attribute: str, function: Any, *, replaces: bool = False) -> Target:
+    """These classes change from release to release."""
+    return Target(
+        f"torch._dynamo.variables.{module}", attribute, function, (2, 11), (2, 12), replaces
+    )
 
 
 def _cure(name: str, changes: str, why: str, issue: int, *targets: Target) -> Patch:
@@ -158,11 +172,39 @@ PATCHES = [
         Target("torch", _BACK_END, graph_cures.keep_waits),
     ),
     _cure(
+        "outer-derivatives",
+        "A graph runs eagerly under forward-mode AD, or on the inner tensors of `torch.func`.",
+        "Compiled code would drop the derivative.",
+        187284,
+        Target("torch", _BACK_END, eager_cures.keep_derivatives, before=(2, 16), takes_cache=True),
+    ),
+    _cure(
+        "python-state",
+        "Dynamo guards a class's plain attributes and a native method in a variable, replays "
+        "`move_to_end`, heeds `round`'s digits, and leaves your own `random.Random` uncompiled.",
+        "Each would keep the value of the first call, or lose a change.",
+        176851,
+        _in_dynamo(
+            "user_defined",
+            "UserDefinedClassVariable.var_getattr",
+            python_state.guard_class_attribute,
+        ),
+        _in_dynamo("builder", "VariableBuilder._wrap", python_state.guard_native_method),
+        _in_dynamo("dicts", "ConstDictVariable.call_method", python_state.replay_the_order),
+        _in_dynamo("builtin", "BuiltinVariable.call_round", python_state.round_a_known_number),
+        _in_dynamo(
+            "misc",
+            "RandomVariable.call_method",
+            python_state.leaving_generators_alone,
+            replaces=True,
+        ),
+    ),
+    _cure(
         "self-copies",
-        "A graph runs eagerly if it writes a clone of an input's own values straight back into it.",
+        "A graph runs eagerly if it writes a clone of an input's values straight back over them.",
         "Inductor drops the clone. On a GPU that is a race, which a check may happen to win.",
         198280,
-        Target("torch", _BACK_END, graph_cures.keep_self_copies),
+        Target("torch", _BACK_END, eager_cures.keep_self_copies, takes_cache=True),
     ),
     _cure(
         "overlapping-inputs",
@@ -170,6 +212,6 @@ PATCHES = [
         "another, unless it was compiled for such a call.",
         "Nothing guards against that, so the other input would miss the change.",
         139789,
-        Target("torch", _BACK_END, graph_cures.notice_overlaps),
+        Target("torch", _BACK_END, eager_cures.notice_overlaps),
     ),
 ]

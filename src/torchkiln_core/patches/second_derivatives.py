@@ -49,9 +49,11 @@ def _refusing(original: Any) -> Any:
 
     @functools.wraps(original)
     def backward(node: Any, *args: Any) -> Any:
+        # Gradients are enabled here only with `create_graph`. A backward pass that has saved
+        # nothing does not depend on the inputs, so zero is its true derivative.
+        needs_refusal = torch.is_grad_enabled() and bool(node._raw_saved_tensors)
         gradients = original(node, *args)
-        # Gradients are enabled here only with `create_graph`.
-        return refused(node, gradients) if torch.is_grad_enabled() else gradients
+        return refused(node, gradients) if needs_refusal else gradients
 
     # Dynamo is still at work if a compiled function starts the backward pass.
     torch._dynamo.eval_frame.skip_code(backward.__code__)  # type: ignore[attr-defined]

@@ -309,12 +309,62 @@ def a_warm_job_checks_nothing_and_inherits_the_cure():
     for _ in range(2):
         torch.compiler.reset()
         train(torch.compile)
-        signal = torch.ones(20, device=device)
+        signal = torch.arange(20.0, device=device)
         torch.compile(unfolded)(signal)
-        assert signal.sum() == 36
+        assert signal.sum() == 342
         seconds.append([each.seconds for each in CHECKS[-2:]])
     assert statuses() == ["right", "cured"] * 2, CHECKS
     assert all(seconds[0]) and not any(seconds[1]), seconds
+
+
+@case
+def a_warm_up_on_zeros_earns_no_lasting_pass():
+    def unfolded(signal):
+        signal.unfold(0, 3, 7).mul_(2)
+
+    for signal in (torch.zeros(20, device=device), torch.arange(20.0, device=device)):
+        torch.compiler.reset()
+        expected = signal.clone()
+        torch.compile(unfolded)(signal)
+        unfolded(expected)
+        assert signal.equal(expected)
+    assert statuses() == ["right", "cured"], CHECKS
+
+
+@case
+def zero_gradients_earn_no_pass():
+    compiled, x = torch.compile(lambda x: x.sin()), torch.randn(8, device=device).requires_grad_()
+    with wrong_gradient():
+        for gate in (0, 0, 0, 0, 1):
+            (compiled(x).sum() * gate).backward()
+    torch.testing.assert_close(x.grad, x.cos())
+
+
+@case
+def what_cannot_be_compared_still_runs_once_and_raises_no_alarm():
+    hidden = torch.randn(8, device=device, requires_grad=True) * 2
+    with torch.no_grad():
+        target = hidden[1:]
+    torch.compile(lambda a, b: (a - b).sum())(hidden[:-1], target).backward()
+
+    weight = nn.Parameter(torch.zeros(4, device=device))
+    region = torch.compiler.nested_compile_region(lambda: weight.add_(1) * 2)
+    with torch.no_grad():
+        torch.compile(lambda: region())()
+    assert weight.eq(1).all()
+
+    def decay(average):
+        average.data = average.data * 0.5
+
+    average = torch.ones(4, device=device)
+    with torch.autograd.graph.save_on_cpu():
+        torch.compile(decay)(average)
+    assert average.eq(0.5).all()
+
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.bfloat16, torch.Tensor.float):
+        loss = torch.compile(lambda x: (9 * x).sin().sum())(hidden.detach().requires_grad_())
+    loss.backward()
+    assert "cured" not in statuses(), CHECKS
 
 
 @contextlib.contextmanager
@@ -437,6 +487,8 @@ def main():
     device = args.device
     os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
     config.cpp.vec_isa_ok = False  # the same graphs then compile in a fraction of the time
+    cache = tempfile.TemporaryDirectory()  # an earlier run's verdicts would spare the checks
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache.name
     all_passed = True
     for name in args.names or CASES:
         function, needs_gpu = CASES[name]

@@ -10,7 +10,7 @@ from torchkiln_core.certify.miscompiles.attempt import try_one
 
 from .common import control, patch_torch_itself_again
 
-WRONG = "is wrong|and eager's torch"
+WRONG = "is wrong|and eager's "
 
 
 def _add(patch, miscompile, *, back_end="inductor", device="cpu"):
@@ -44,6 +44,12 @@ _add("second-derivatives", "gradient-penalty-lost", back_end="aot_eager")
 _add("explicit-rounding", "bfloat16-residual-lost")
 _add("overlapping-inputs", "overlap-not-noticed")
 _add("self-copies", "shift-through-clone")
+_add("outer-derivatives", "tangent-dropped")
+for name in (
+    *("stale-class-attribute", "class-list-unchanged", "stale-method-in-closure"),
+    *("ordered-dict-not-reordered", "round-ignores-digits", "own-generator-repeats"),
+):
+    _add("python-state", name, back_end="eager")
 _add("kept-outputs", "cudagraph-kept-outputs", device="cuda")
 _add("host-waits", "async-copy-unsynced", device="cuda")
 

@@ -162,3 +162,29 @@ def unused_head_trained(device: str) -> Results:
         return weights[1]
 
     return Results(idle_after_a_step(torch.compile(heads)), idle_after_a_step(heads))
+
+
+@miscompile("https://github.com/pytorch/pytorch/issues/187284")
+def tangent_dropped(device: str) -> Results:
+    """under forward-mode AD, the result has no tangent"""
+    import torch
+    from torch.autograd import forward_ad
+
+    def tangent(function: Callable[..., Any]) -> Any:
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(x, torch.ones_like(x))
+            found = forward_ad.unpack_dual(function(dual)).tangent
+        return torch.zeros_like(x) if found is None else found
+
+    x = torch.randn(8, device=device)
+    return Results(tangent(torch.compile(lambda x: x.exp() + x)), tangent(lambda x: x.exp() + x))
+
+
+@miscompile("https://github.com/pytorch/pytorch/issues/172386")
+def compiled_pullback_is_zero(device: str) -> Results:
+    """the function that torch.func.vjp returns gives zeros once it is compiled"""
+    import torch
+
+    _, pullback = torch.func.vjp(torch.tanh, torch.randn(8, device=device))
+    cotangent = torch.randn(8, device=device)
+    return Results(torch.compile(pullback)(cotangent), pullback(cotangent))
