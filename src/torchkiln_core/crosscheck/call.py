@@ -29,6 +29,14 @@ class Fault(NamedTuple):
     is_in_values: bool = False  # so other random numbers would explain it
 
 
+def _other_type(compiled: Sequence[Any], eager: Sequence[Any]) -> Fault | None:
+    for number, pair in enumerate(zip(compiled, eager)):
+        ours, theirs = (getattr(each, "dtype", None) for each in pair)
+        if ours != theirs:
+            return Fault(f"output {number} is {ours}, and eager's {theirs}")
+    return None
+
+
 def has_only_dummy_data(graph: Graph, args: Sequence[Any]) -> bool:
     """Zeros or ones, as in a warm-up, come out right from many a wrong graph."""
     tensors = [args[position].detach() for position in graph.passed_in(args)]
@@ -95,6 +103,9 @@ class Call:
         for gpu in self._graph.gpus:
             torch.cuda.current_stream(gpu).synchronize()
         if self._facts.is_random:
+            # The second eager run shares Inductor's formulas for random numbers, and their faults.
+            if fault := _other_type(results, eager.results):
+                return fault
             with_own_numbers, eager = eager, self.reference.forward_drawing_as_inductor()
             self.drew_as_many = self.ends_as(eager)
             self._facts.has_matched_draws |= self.drew_as_many and any(

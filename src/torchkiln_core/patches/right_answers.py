@@ -117,6 +117,8 @@ PATCHES = [
             "torch._dynamo.variables.misc",
             "AutogradFunctionVariable.call_apply",
             autograd_functions.applying,
+            since=(2, 6),
+            before=(2, 16),
             replaces=True,
         ),
     ),
@@ -130,6 +132,7 @@ PATCHES = [
             "AutogradFunctionApplyVariable.handle_saved_tensors_wiring",
             autograd_functions.return_each_result_once,
             since=(2, 11),
+            before=(2, 16),
         ),
     ),
     _cure(

@@ -7,13 +7,14 @@ from pathlib import Path
 import torch
 
 from torchkiln_core.certify.miscompiles.attempt import try_one
+from torchkiln_core.patches.catalog import PATCHES
 
-from .common import control, patch_torch_itself_again
+from .common import TORCH, control, patch_torch_itself_again
 
 WRONG = "is wrong|and eager's "
 
 
-def _add(patch, miscompile, *, back_end="inductor", device="cpu"):
+def _add(patch, miscompile, *, back_end="inductor", device="cpu", bites=True):
     """A fault before Inductor shows with `aot_eager` too, which is far quicker."""
 
     def program():
@@ -30,20 +31,23 @@ def _add(patch, miscompile, *, back_end="inductor", device="cpu"):
     # A control is sent to its process by its name.
     program.__name__ = program.__qualname__ = miscompile.replace("-", "_")
     globals()[program.__name__] = program
-    control(patch, WRONG, needs_gpu=device == "cuda")(program)
+    exists = bool(PATCHES[patch].targets_in(TORCH))
+    control(patch, WRONG, exists=exists, bites=bites, needs_gpu=device == "cuda")(program)
 
 
 _add("cross-check", "unfold-write-zeroes-gaps")
 _add("hook-guards", "hook-added-later", back_end="aot_eager")
-_add("default-guards", "stale-default-argument", back_end="aot_eager")
+_add("default-guards", "stale-default-argument", back_end="aot_eager", bites=TORCH < (2, 16))
 _add("backward-autocast", "amp-float32-head", back_end="aot_eager")
-_add("function-arguments", "function-same-tensor-twice", back_end="aot_eager")
+_add(
+    "function-arguments", "function-same-tensor-twice", back_end="aot_eager", bites=TORCH >= (2, 11)
+)
 _add("function-arguments", "func-grad-ignores-backward", back_end="aot_eager")
 _add("function-results", "function-updates-result", back_end="aot_eager")
 _add("second-derivatives", "gradient-penalty-lost", back_end="aot_eager")
 _add("explicit-rounding", "bfloat16-residual-lost")
 _add("overlapping-inputs", "overlap-not-noticed")
-_add("self-copies", "shift-through-clone")
+_add("self-copies", "shift-through-clone", bites=(2, 5) <= TORCH < (2, 16))
 _add("outer-derivatives", "tangent-dropped")
 for name in (
     *("stale-class-attribute", "class-list-unchanged", "stale-method-in-closure"),
