@@ -145,6 +145,10 @@ def test_find_out_why_a_compile_fails_or_is_cold(site, after_the_first_guide):
 
 
 @needs_slurm
+def test_check_your_own_script(site, image, tmp_path):
+    Shell(site, tmp_path).follow("check")
+
+
 def test_take_it_to_a_cluster(site, after_the_cluster_guide):
     assert list(site.shared.glob("demo/cache/torchkiln-*/snapshots/*/*.zip"))
     assert len(list(site.shared.glob("scratch/*/torchkiln-*/v1-*/inductor/fxgraph"))) == 2

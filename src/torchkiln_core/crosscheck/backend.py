@@ -9,8 +9,9 @@ import torch
 
 from ..cache.job_cache import JobCache
 from ..cache.job_record import UNCHECKED, CrossCheck
-from .checked import SHARE_OF_COMPILING, CheckedGraph
+from .checked import CheckedGraph
 from .graph import Graph
+from .progress import Progress
 from .verdicts import Verdicts, key_of
 
 
@@ -32,7 +33,5 @@ def compile_checked(
         return compiled
     verdicts = Verdicts(cache, cache_dir(), key_of(reports, graph.digest()))
     verdict = verdicts.furthest(was_cached=any(report.kind == "hit" for report in reports))
-    options = dict(backend.config)
-    return CheckedGraph(
-        graph, compiled, options, verdicts, verdict, record, SHARE_OF_COMPILING * seconds
-    )
+    progress = Progress(graph, dict(backend.config), verdicts, verdict, record, seconds)
+    return CheckedGraph(compiled, progress)

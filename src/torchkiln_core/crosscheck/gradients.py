@@ -1,4 +1,4 @@
-"""Check a call's gradients when the job's own backward pass computes them, and mend wrong ones."""
+"""Match the gradients at a call's node of autograd's graph with its tensors, and with eager's."""
 
 from __future__ import annotations
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from .. import __version__
 from ..cache.job_cache import JobCache
 from ..cache.reports import Report
 from ..util.files import write_atomically
@@ -50,7 +51,8 @@ def key_of(reports: Sequence[Report], graphs_digest: str) -> str | None:
     passed_by = {report.cache for report in reports if report.kind == "bypass"}
     for report in reports:
         if report.key and report.cache not in passed_by:
-            return hashlib.sha256(f"{report.key} {graphs_digest}".encode()).hexdigest()[:40]
+            parts = f"{report.key} {graphs_digest} {__version__}"  # a later one may check more
+            return hashlib.sha256(parts.encode()).hexdigest()[:40]
     return None
 
 
