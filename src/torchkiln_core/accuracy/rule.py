@@ -38,6 +38,7 @@ class Rule:
     tolerance: float  # as a share of the tensor's own size
     multiplier: float  # of eager's error
     shared_nan: bool = False  # whether NaN is right where eager has it too
+    negligible: float = 0.0  # a gradient below this share of the usual one is not judged
 
 
 FULL = Rule(tolerance=1e-4, multiplier=2.0)
@@ -47,7 +48,8 @@ HALF = Rule(tolerance=1e-3, multiplier=3.0)
 OUTLIER = 10.0
 _MASK = 128.0  # a mask, such as -1e9, is at least this large, and this many times the other values
 _FEW = 16  # in a tensor of so few values, eager's error can be unusually small by chance
-_PIECE = 1 << 22  # values that are in float64 at once, since a tensor may nearly fill the GPU
+# Values that are judged at once. A tensor may nearly fill the GPU, and a CPU is quick in its cache.
+_PIECE_ON_GPU, _PIECE_ON_CPU = 1 << 22, 1 << 17
 
 
 @dataclass(frozen=True)
@@ -86,9 +88,19 @@ def _flat(tensor: Any) -> Any:
     return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).flatten()
 
 
+def _split(tensor: Any) -> Any:
+    return _flat(tensor).split(_PIECE_ON_GPU if tensor.is_cuda else _PIECE_ON_CPU)
+
+
 def _in_pieces(*tensors: Any) -> Iterator[list[Any]]:
-    for pieces in zip(*(_flat(each).split(_PIECE) for each in tensors)):
+    for pieces in zip(*map(_split, tensors)):
         yield [each.double() for each in pieces]
+
+
+def _largest(tensor: Any) -> float:
+    """NaN if any value is."""
+    lowest, highest = _flat(tensor).aminmax()
+    return float(highest.maximum(-lowest))
 
 
 @dataclass
@@ -99,9 +111,9 @@ class _Spread:
     largest: float = 0.0
 
     def add(self, values: Any) -> None:
-        if largest := float(values.abs().max()):
+        if largest := _largest(values):
             # Scaled first, since the squares of very large or small values leave float64's range.
-            norm = largest * float((values / largest).square().sum().sqrt())
+            norm = largest * float((values / largest).norm())
             self.norm, self.largest = math.hypot(self.norm, norm), max(self.largest, largest)
 
 
@@ -119,10 +131,16 @@ class _Band:
     beyond_truth: float = 0.0
 
     def add(self, pieces: list[Any], is_finite: Any, tolerance: float) -> None:
-        sizes = pieces[2].abs()
-        belongs = is_finite & (sizes >= self.low) & (sizes < self.high)
-        ours, theirs, truth, *shaken = (each.where(belongs, 0) for each in pieces)
-        self.count += int(belongs.sum())
+        """`is_finite` is None if all values are."""
+        if is_finite is None and (self.low, self.high) == (0, math.inf):
+            self.count += len(pieces[0])
+        else:
+            sizes = pieces[2].abs()
+            belongs = (sizes >= self.low) & (sizes < self.high)
+            belongs = belongs if is_finite is None else belongs & is_finite
+            pieces = [each.where(belongs, 0) for each in pieces]
+            self.count += int(belongs.sum())
+        ours, theirs, truth, *shaken = pieces
         self.truth.add(truth)
         self.compiled.add(ours - truth)
         for noise, other in zip(self.noises, [truth, *shaken]):
@@ -153,6 +171,8 @@ class _Band:
 
 def _bounds(tensor: Any) -> list[float]:
     """Huge values that serve as masks are judged apart, so that they hide no error in the rest."""
+    if tensor.element_size() > 1 and _largest(tensor) < _MASK:
+        return [0.0, math.inf]
     powers: set[int] = set()
     for (piece,) in _in_pieces(tensor):
         sizes = piece.nan_to_num(0, 0, 0).abs()
@@ -189,11 +209,13 @@ def _judge_floats(name: str, tensors: list[Any], rule: Rule, usual_size: float) 
     ]
     wrong = 0
     for pieces in _in_pieces(*tensors):
-        theirs, truth = pieces[1:3]
-        # A mask of finfo(x.dtype).min is another number in float64, and no more true than eager's.
-        pieces[2] = truth.where(~(truth.abs() > limits.max) | ~theirs.isfinite(), theirs)
-        is_finite, count = _finite_in_all(pieces, rule)
-        wrong += count
+        is_finite = None
+        if not all(_largest(each) <= limits.max for each in pieces):
+            theirs, truth = pieces[1:3]
+            # A mask of finfo(x.dtype).min is another number in float64, and no more true.
+            pieces[2] = truth.where(~(truth.abs() > limits.max) | ~theirs.isfinite(), theirs)
+            is_finite, count = _finite_in_all(pieces, rule)
+            wrong += count
         for band in bands:
             band.add(pieces, is_finite, rule.tolerance)
     if wrong:
@@ -229,14 +251,17 @@ def _is_plainly_close(ours: Any, theirs: Any, rule: Rule) -> bool:
     """A quick test that most right results pass. It needs no further run."""
     if ours.equal(theirs):
         return True
-    if not _is_inexact(ours):
+    if not _is_inexact(ours) or ours.element_size() < 2:
         return False
-    for one, other in zip(_flat(ours).split(_PIECE), _flat(theirs).split(_PIECE)):
+    if not math.isfinite(largest := _largest(theirs)):
+        return False
+    norms = [each.float().norm().item() for each in _split(theirs)] if largest < _MASK else []
+    size = math.hypot(*norms) / math.sqrt(_flat(theirs).numel())  # 0 if masks may dominate it
+    for one, other in zip(_split(ours), _split(theirs)):
         if one.element_size() < 4:
             one, other = one.float(), other.float()
-        sizes = other.abs()
-        allowed = rule.tolerance * (sizes + sizes.mean())
-        if not (((one - other).abs() <= allowed) & (sizes < _MASK)).all():
+        beyond = (one - other).abs_().sub_(other.abs(), alpha=rule.tolerance)
+        if not beyond.max() <= rule.tolerance * size:
             return False
     return True
 
@@ -282,6 +307,13 @@ def require_close(
         usual_size = usual_gradient() if name.startswith(GRADIENT) else 0.0
         return _judge_floats(name, tensors, rule, usual_size)
 
+    def is_negligible(name: str) -> bool:
+        """One that is zero in theory would otherwise call for the run in higher precision."""
+        if not (rule.negligible and name.startswith(GRADIENT)):
+            return False
+        limit = rule.negligible * usual_gradient()
+        return _largest(eager[name]) < limit and _largest(compiled[name]) < limit
+
     for name, theirs in eager.items():
         if _described(compiled[name]) != _described(theirs):
             raise WrongForm(
@@ -289,7 +321,9 @@ def require_close(
             )
     worst = 0.0
     for name, theirs in eager.items():
-        if isinstance(theirs, torch.Tensor) and not _is_plainly_close(compiled[name], theirs, rule):
+        if not isinstance(theirs, torch.Tensor) or _is_plainly_close(compiled[name], theirs, rule):
+            continue
+        if not is_negligible(name):
             with contextlib.suppress(Wrong):
                 worst = max(worst, judge(name, [exact()]))
                 continue

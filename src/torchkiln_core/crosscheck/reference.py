@@ -23,8 +23,8 @@ from .verdicts import Facts
 
 INPUT = "input "  # how the name of a part begins that is an input
 # Looser than a certificate's, since a false alarm costs the job its speed.
-_FULL = Rule(tolerance=1e-3, multiplier=5.0, shared_nan=True)
-_HALF = Rule(tolerance=2e-2, multiplier=5.0, shared_nan=True)
+_FULL = Rule(tolerance=1e-3, multiplier=5.0, shared_nan=True, negligible=1e-4)
+_HALF = Rule(tolerance=2e-2, multiplier=5.0, shared_nan=True, negligible=1e-4)
 
 
 class Root(NamedTuple):
