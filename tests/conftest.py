@@ -23,19 +23,17 @@ def _group(item):
 
 
 def _turn(item):
-    """The image is built and torch is downloaded while the tests that need neither run.
+    """The image is built while the other tiers run, and the small unit tests fill their gaps.
 
     In each tier the long tests start first, so that none of them is left to run alone at the end.
     """
     is_short = item.get_closest_marker("long") is None
     if "sif" in item.fixturenames:
         return 0, is_short
-    if item.path == TESTS / "torch/test_tier.py":
-        return 1, is_short
     if "real_torch" in item.fixturenames:
-        return 3, is_short
+        return 1, is_short
     if item.path.is_relative_to(TESTS / "containers"):
-        return 4, is_short
+        return 3, is_short
     return 2, is_short
 
 

@@ -146,7 +146,7 @@ def test_each_ptxas_has_a_cache_of_its_own_even_with_every_patch_off(job, real_t
 
 def test_a_torch_that_was_never_tested_keeps_the_cures_and_says_so_once(job, own_folder):
     (own_folder / "torch").mkdir()  # beside the script, as a venv's would come first
-    (own_folder / "torch/__init__.py").touch()
+    (own_folder / "torch/__init__.py").write_text("class _TorchCompileInductorWrapper: ...")
     (own_folder / "torch/version.py").write_text("__version__ = '2.12.1'")
     child = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'import torch'])"
     done = job("-c", f"{REPAIR}\n{child}")

@@ -10,7 +10,6 @@ ON_THE_CPU = re.findall(r"(?m)^@case\ndef (\w+)", SCRIPT.read_text())
 QUICK = [
     "a_right_graph_gives_the_same_bits_and_random_numbers_and_hooks_run_once",
     "the_fastest_right_way_is_chosen_and_the_users_line_is_named",
-    "a_wrong_call_changes_its_inputs_only_as_eager_would",
     "dropout_hides_no_fault",
     "a_graph_with_side_effects_runs_once",
     "a_warm_job_checks_nothing_and_inherits_the_cure",

@@ -38,7 +38,10 @@ def no_cache_volume(real_torch):
 
 
 @pytest.mark.usefixtures("no_cache_volume")
-@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize(
+    "ending",
+    ["killed", *(pytest.param(e, marks=pytest.mark.full(part="team")) for e in list(ENDINGS)[1:])],
+)
 def test_a_snapshot_is_left(real_torch, tmp_path, ending):
     def graphs_compiled(last_line, node):
         (tmp_path / node).mkdir()

@@ -11,6 +11,8 @@ import pytest
 from torchkiln_core.patches.catalog import PATCHES
 from torchkiln_core.util import process
 
+pytestmark = pytest.mark.long
+
 SCRIPT = Path(__file__).with_name("scripts") / "patch_controls.py"
 TIME_LIMIT = 600
 # Some controls delete the cache, and the patches are right to say so.

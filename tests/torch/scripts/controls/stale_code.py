@@ -5,11 +5,19 @@ matrix products, which need no generated kernel and so compile in a moment.
 """
 
 import functools
+import os
 
 import torch
 import torch.nn.functional as F
 
-from controls.common import TORCH, as_earlier_job, codecache, compiles_afresh, control
+from controls.common import (
+    TORCH,
+    as_earlier_job,
+    codecache,
+    compiles_afresh,
+    control,
+    patch_torch_itself_again,
+)
 
 HAS_AUTOGRADS_CACHE = TORCH >= (2, 7)  # by default
 # Each case is known to go wrong in this release, and so must be seen to without its patch.
@@ -40,6 +48,9 @@ def agrees(function, *inputs):
 
 def stale_among(cases):
     """The cases whose second job does not get the result of its own code."""
+    # Some cases differ from eager on purpose, and in others it would hide the stale code.
+    os.environ["TORCHKILN_SKIP"] += ",cross-check"
+    patch_torch_itself_again()
     compiles_afresh(3)  # the first compile imports much, which the forks then need not
     stale = []
     for case in cases:
