@@ -2,7 +2,10 @@
 
 import asyncio
 import hashlib
+import sys
 import tarfile
+import time
+import traceback
 from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -42,11 +45,22 @@ def channel_url() -> str:
     return str(_channel().base_url)
 
 
+def _is_a_thread_reporting() -> bool:
+    """Whether one of rattler's threads is still in the call that hands us its result."""
+    report = asyncio.BaseEventLoop.call_soon_threadsafe.__code__
+    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    return any(frame.f_code is report for stack in stacks for frame, _ in stack)
+
+
 def _wait(doing: str, work: Coroutine[Any, Any, T]) -> T:
     try:
         return asyncio.run(work)
     except _ERRORS as error:
         raise failure(doing, str(error)) from None
+    finally:
+        # If Python exits meanwhile, that thread crashes the process (pyo3-async-runtimes#40).
+        while _is_a_thread_reporting():
+            time.sleep(0.001)
 
 
 def _records(pins: str) -> list[rattler.RepoDataRecord]:
