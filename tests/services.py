@@ -88,8 +88,8 @@ class _FilesForOneUser(http.server.SimpleHTTPRequestHandler):
         pass
 
 
-def _write_empty_package(folder, name, version="1.0", needs=()):
-    (folder / name).mkdir(parents=True)
+def write_empty_package(folder, name, version="1.0", needs=()):
+    (folder / name).mkdir(parents=True, exist_ok=True)
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"]
     metadata += [f"Requires-Dist: {each}" for each in needs]
@@ -102,7 +102,7 @@ def _write_empty_package(folder, name, version="1.0", needs=()):
 @contextmanager
 def private_index(folder, name, version="1.0", needs=()):
     """Yields the host of an index that has one empty package, and admits only the user `kiln`."""
-    _write_empty_package(folder, name, version, needs)
+    write_empty_package(folder, name, version, needs)
     with serving(functools.partial(_FilesForOneUser, directory=folder)) as host:
         yield host
 
@@ -113,10 +113,17 @@ class _Files(http.server.SimpleHTTPRequestHandler):
 
 
 @contextmanager
+def open_index(folder):
+    """Yields the address of a folder, which `write_empty_package` makes an index."""
+    with serving(functools.partial(_Files, directory=folder)) as host:
+        yield f"http://{host}"
+
+
+@contextmanager
 def index_behind_token(folder, *names):
     """Yields the address of an index of empty packages, which has TOKEN in its path."""
     for name in names:
-        _write_empty_package(folder / TOKEN / "simple", name)
+        write_empty_package(folder / TOKEN / "simple", name)
     with serving(functools.partial(_Files, directory=folder)) as host:
         yield f"http://{host}/{TOKEN}/simple"
 

@@ -64,6 +64,8 @@ def _say_what_was_chosen(lock: lockfile.ProjectLock, variant: Variant, job: Lock
     stack = f"the variant {variant.name}, whose layers it shares" if is_shared else "its own"
     if job.project.is_whole:
         say("\n  ".join([f"the project's stack is {stack}", *lock.reasons]))
+    elif lock.reasons:
+        say("\n".join(lock.reasons))
     if built := [each.name for each in lock.packages if each.from_source or each.git]:
         say(f"built from source: {', '.join(built)}")
 

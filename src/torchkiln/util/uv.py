@@ -70,3 +70,8 @@ def pin(
 
 def versions_in(pins: str) -> dict[str, str]:
     return dict(re.findall(r"^([\w.-]+)==(\S+)", pins, re.MULTILINE))
+
+
+def urls_in(pins: str) -> dict[str, str]:
+    """The pins that name a URL, by package."""
+    return {name: pin for pin, name in re.findall(r"^(([\w.-]+) @ \S+)", pins, re.MULTILINE)}

@@ -38,7 +38,8 @@ class Locking:
 
 
 def _known(variant: Variant, why: str) -> Known:
-    return Known(variant, uv.versions_in(pins_of(variant)["wheels"]), why)
+    wheels = pins_of(variant)["wheels"]
+    return Known(variant, uv.versions_in(wheels), uv.urls_in(wheels), why)
 
 
 def _candidates(job: Locking, previous: Variant | None) -> Iterator[Known]:
@@ -124,14 +125,13 @@ def _solve(job: Locking, old: ProjectLock | None, scratch: Path) -> ProjectLock:
         say("a package needs torch to say what it depends on, so it is read in the image")
         inside = Resolver(project, job.platform, prefer, job.runner_in(variant, scratch))
         try:
-            packages = inside.packages(
-                variant.stack.python, _constraints(known, scratch), known.pins
-            )
+            constraints = [*_constraints(known, scratch), *choose.torchaudio_for(known)]
+            packages = inside.packages(variant.stack.python, constraints, known.pins)
         except ProgramFailed as failure:
             if not uv.is_conflict(failure):
                 raise
             raise conflicts.explained(failure, project, variant.stack.python) from None
-    own = {*filter(choose.is_held, known.versions), "torch"}
+    own = {*filter(choose.is_held, [*known.versions, *known.urls]), "torch"}
     if variant.stack.torchvision:
         own.add("torchvision")
     lock = ProjectLock(

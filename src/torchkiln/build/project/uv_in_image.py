@@ -14,6 +14,7 @@ from torchkiln.matrix.project.files import Project
 from torchkiln.matrix.project.resolve import DOING, Runner
 from torchkiln.util import network, process
 from torchkiln_core.image import layout
+from torchkiln_core.util.files import real
 from torchkiln_core.util.process import Command
 
 
@@ -28,6 +29,9 @@ def runner_in(
         binds, settings = host_settings.for_downloads()
         folders = dict.fromkeys([scratch, shown, project.workspace, *project.neighbours()])
         binds += [Bind(folder, str(folder), writable=True) for folder in folders]
+        listed = {real(file.path) for each in project.requirements for file in each.files()}
+        outside = [path for path in listed if not any(map(path.is_relative_to, folders))]
+        binds += [Bind(path, str(path)) for path in outside]
         if logins := network.netrc():
             binds.append(Bind(logins, f"{scratch}/.netrc"))
         # By name, so that no login is on the command line. uv reads the project's ${VARIABLES} too.

@@ -1,18 +1,23 @@
 """Which Python and which torch a project gets, and whether a variant already has them."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+from packaging.version import Version
 
 from torchkiln.matrix import derive, rules
 from torchkiln.matrix.model import Entry, Stack, Variant
 from torchkiln.matrix.project import conflicts
 from torchkiln.matrix.project.packages import Package, Unusable
 from torchkiln.matrix.project.resolve import Resolver
+from torchkiln.matrix.project.servers import Servers
 from torchkiln.util import uv
 from torchkiln.util.process import ProgramFailed
 from torchkiln.util.tokens import MASK
 from torchkiln_core.util.errors import KilnError
+from torchkiln_core.util.versions import release
 
 # What the stack's own layer holds. Other packages, NumPy among them, are replaced on top of it.
 _HELD = re.compile(
@@ -26,11 +31,21 @@ MOST_PYTHONS = 4  # that are tried for wheels, once one of them works
 class Known(NamedTuple):
     variant: Variant
     versions: Mapping[str, str]  # of its wheels
+    urls: Mapping[str, str]  # the whole pins of those that come from a URL, and so have no version
     why: str  # the reason to give, if a project gets this variant's torch
 
     @property
     def pins(self) -> str:
         return "\n".join(map("==".join, self.versions.items()))
+
+    def has_another(self, package: Package) -> bool:
+        """Whether its wheels include this package, but in another version or from elsewhere."""
+        if package.name in self.urls:
+            return self.urls[package.name] != package.pin
+        if package.name in self.versions:
+            return self.versions[package.name] != package.version
+        is_torch = package.name == "torch"  # which then comes from conda-forge
+        return is_torch and derive.three_numbers(package.version or "0") != self.variant.stack.torch
 
 
 class Choice(NamedTuple):
@@ -50,13 +65,32 @@ def pins_of(known: Known, *names: str) -> list[str]:
     return [f"{name}=={v}" for name, v in held.items() if name in (names or held)]
 
 
+def torchaudio_for(known: Known) -> list[str]:
+    """From 2.11 on, torchaudio names no torch, though it can't load with an older one."""
+    return ["torchaudio<2.11"] if release(known.variant.stack.torch) < (2, 11) else []
+
+
+def held_back(
+    known: Known, packages: Sequence[Package], free: Sequence[Package], locked: Mapping[str, str]
+) -> list[str]:
+    """What a variant's torch makes older than it would be, other than torch's own companions."""
+    newest = {each.name: each.version for each in free if each.version}
+    return [
+        f"{each.name} {each.version} instead of {newest[each.name]}"
+        for each in packages
+        if each.version and each.name in newest and each.version != locked.get(each.name)
+        if not (each.name in known.versions or each.name == "torchaudio" or is_held(each.name))
+        if Version(each.version) < Version(newest[each.name])
+    ]
+
+
 def fits(known: Known, python: str, packages: Sequence[Package]) -> bool:
     """A variant may hold more than the project asks for, but nothing in another version."""
     held = [each for each in packages if is_held(each.name)]
     return (
         known.variant.stack.python == python
         and not any(each.git or each.path for each in held)
-        and all(known.versions.get(each.name, each.version) == each.version for each in held)
+        and not any(map(known.has_another, held))
     )
 
 
@@ -109,26 +143,46 @@ def _python_with_most_wheels(resolver: Resolver) -> tuple[str, list[Package]]:
 def _with_a_known_torch(
     resolver: Resolver, python: str, free: list[Package], ranked: Sequence[Known]
 ) -> tuple[list[Package], Known | None]:
-    """The best variant's torch that the project accepts, without more builds from source."""
+    """The best variant's torch that costs the project no older package, and no further build."""
     torch = _torch(free)
     if resolver.project.lock or (torch and "+" in (torch.version or "+")):
         return free, None
+    locked = uv.versions_in(resolver.prefer)
     for known in ranked:
         if derive.compiles_on(known.variant.stack.torch, python):
+            constraints = [*pins_of(known, "torch", "torchvision"), *torchaudio_for(known)]
             try:
-                packages = resolver.packages(
-                    python, pins_of(known, "torch", "torchvision"), known.pins
-                )
+                packages = resolver.packages(python, constraints, known.pins)
             except ProgramFailed as failure:
                 if not (uv.is_conflict(failure) or uv.unbuilt(failure)):
                     raise
                 continue
-            if _builds(packages) <= _builds(free):
+            if _builds(packages) <= _builds(free) and not held_back(known, packages, free, locked):
                 return packages, known
     return free, None
 
 
-def _own_stack(python: str, packages: Sequence[Package]) -> tuple[Stack, tuple[str, ...]]:
+def _without_other_cudas(
+    resolver: Resolver, python: str, held: dict[str, Package]
+) -> dict[str, Package]:
+    """A package may bring another CUDA than torch's. That goes on top of the stack, not into it."""
+    if sum(name.startswith("nvidia-cuda-runtime") for name in held) < 2:
+        return held
+    torch = held["torch"].with_addresses(Servers(resolver.project).private)
+    pins = uv.pin(
+        [torch.pin],
+        python,
+        "reading torch's metadata",
+        index=torch.index,
+        platform=resolver.platform,
+    )
+    needed = {*uv.versions_in(pins), "torch", "torchvision"}
+    return {name: each for name, each in held.items() if name in needed}
+
+
+def _own_stack(
+    resolver: Resolver, python: str, packages: Sequence[Package]
+) -> tuple[Stack, tuple[str, ...]]:
     held = {each.name: each for each in packages if is_held(each.name)}
     if local := [name for name, each in held.items() if each.git or each.path]:
         cause = f"the project takes {local[0]} from {held[local[0]].git or held[local[0]].path}"
@@ -138,6 +192,7 @@ def _own_stack(python: str, packages: Sequence[Package]) -> tuple[Stack, tuple[s
             # The installer would write the whole address into the stack's layer.
             cause = f"the project takes {name} from {each.url}, an address with a token"
             raise KilnError(cause, "Take it from an index, or put the login in ~/.netrc.")
+    held = _without_other_cudas(resolver, python, held)
     versions = {name: each.version or "" for name, each in held.items()}
     entry = Entry(
         torch=derive.three_numbers(versions["torch"]), torch_from=held["torch"].index or "pypi"
@@ -171,8 +226,10 @@ def _choose(resolver: Resolver, ranked: Sequence[Known]) -> Choice:
     why_python = "its pins have the most wheels for it" if python != allowed[0] else limit
     if torch := _torch(packages):
         known = next((each.variant for each in ranked if fits(each, python, packages)), None)
-        stack, held = (known.stack, ()) if known else _own_stack(python, packages)
+        stack, held = (known.stack, ()) if known else _own_stack(resolver, python, packages)
         why_torch = _why_this_torch(resolver, torch, preferred)
+        if (newest := _torch(free)) and release(newest.version or "0") > release(stack.torch):
+            why_torch += f". For the newest that fits, require torch=={newest.version}"
     else:  # a lock without torch
         best = next((k for k in ranked if derive.compiles_on(k.variant.stack.torch, python)), None)
         if best is None:
@@ -209,7 +266,8 @@ def on_variant(resolver: Resolver, known: Known, constraints: Sequence[str]) -> 
 
     def attempt() -> Choice:
         try:
-            packages = resolver.packages(stack.python, constraints, known.pins)
+            limits = [*constraints, *torchaudio_for(known)]
+            packages = resolver.packages(stack.python, limits, known.pins)
         except ProgramFailed as failure:
             if not uv.is_conflict(failure):
                 raise
@@ -218,6 +276,11 @@ def on_variant(resolver: Resolver, known: Known, constraints: Sequence[str]) -> 
         if resolver.project.lock and not fits(known, stack.python, packages):
             cause = f"{resolver.project.lock} has another torch than {stack.torch}"
             raise KilnError(cause, "Leave --torch out, or change the lock.")
-        return Choice(stack, (), known.variant, packages, [])
+        reasons = []
+        with contextlib.suppress(KilnError):  # it may resolve with this torch alone
+            free = resolver.packages(stack.python)
+            older = held_back(known, packages, free, uv.versions_in(resolver.prefer))
+            reasons = [f"{each}: torch {stack.torch} allows no newer one" for each in older]
+        return Choice(stack, (), known.variant, packages, reasons)
 
     return despite_builds(resolver, attempt)

@@ -22,6 +22,7 @@ from torchkiln.matrix.project.requirements import (
     read_requirements,
     read_text,
 )
+from torchkiln.util import uv
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.files import real
 from torchkiln_core.util.process import without_credentials
@@ -31,6 +32,8 @@ _CONVERTED_BY = {
     **dict.fromkeys(("poetry.lock", "Pipfile", "Pipfile.lock"), "uvx migrate-to-uv"),
     **dict.fromkeys(("environment.yml", "environment.yaml", "conda-lock.yml"), _FROM_CONDA),
 }
+# In .python-version, as in `cpython@3.11`. pyenv's `miniforge3-23.3.1-1` names none.
+_PYTHON_RELEASE = re.compile(r"^[\w@-]*?(?<!\d)(3\.\d+)", re.MULTILINE)
 METADATA_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 # The usual names of files that list packages, as patterns of a .gitignore.
 PACKAGE_LISTS = (
@@ -65,6 +68,15 @@ def table(data: Any, *keys: str) -> Any:
     return data
 
 
+def _names_an_index(source: Any) -> bool:
+    """An entry of [tool.uv.sources] is a table, or a list of them."""
+    return any(table(each, "index") for each in (source if isinstance(source, list) else [source]))
+
+
+def _declares_a_workspace(folder: Path) -> bool:
+    return "workspace" in table(read_toml(folder / "pyproject.toml"), "tool", "uv")
+
+
 @dataclass(frozen=True)
 class Project:
     root: Path
@@ -74,6 +86,11 @@ class Project:
     def _own(self, name: str) -> Path | None:
         return path if self.is_whole and (path := self.root / name).is_file() else None
 
+    def _ask_uv(self, *question: str) -> list[Path]:
+        arguments = ["workspace", *question, "--no-config"]
+        answer = uv.run(arguments, "reading the workspace", cwd=self.root)
+        return [Path(line) for line in answer.splitlines() if line.startswith("/")]  # no warning
+
     @cached_property
     def pyproject(self) -> dict[str, Any]:
         return read_toml(path) if (path := self._own("pyproject.toml")) else {}
@@ -81,10 +98,8 @@ class Project:
     @cached_property
     def workspace(self) -> Path:
         """The folder of the uv workspace that the project is a member of, or its own."""
-        for folder in self.root.parents if "project" in self.pyproject else ():
-            settings = table(read_toml(folder / "pyproject.toml"), "tool", "uv", "workspace")
-            if any(self.root in folder.glob(each) for each in settings.get("members", [])):
-                return folder
+        if "project" in self.pyproject and any(map(_declares_a_workspace, self.root.parents)):
+            return self._ask_uv("dir")[0]
         return self.root
 
     @cached_property
@@ -112,15 +127,12 @@ class Project:
         can_be_built = "project" in self.pyproject and "build-system" in self.pyproject
         return bool(self.uv_settings.get("package", can_be_built or self._own("setup.py")))
 
-    @property
+    @cached_property
     def members(self) -> list[Path]:
         """The members of a workspace whose root is no project itself."""
-        settings = {} if "project" in self.pyproject else table(self.uv_settings, "workspace")
-        wanted, unwanted = (
-            {path for pattern in settings.get(key, []) for path in self.root.glob(pattern)}
-            for key in ("members", "exclude")
-        )
-        return sorted(path for path in wanted - unwanted if (path / "pyproject.toml").is_file())
+        if "project" in self.pyproject or "workspace" not in self.uv_settings:
+            return []
+        return sorted(self._ask_uv("list", "--paths"))
 
     @property
     def sources(self) -> list[Path]:
@@ -163,7 +175,7 @@ class Project:
     def plain_requirements(self) -> dict[Line, Requirement]:
         """Those that name a package of an index, and no folder or URL."""
         sources = table(self.uv_settings, "sources")
-        elsewhere = {canonicalize_name(n) for n, s in sources.items() if "'index':" not in str(s)}
+        elsewhere = {canonicalize_name(n) for n, s in sources.items() if not _names_an_index(s)}
         found = {}
         for line in self.statements():
             with contextlib.suppress(InvalidRequirement):
@@ -171,6 +183,17 @@ class Project:
                 if not wanted.url and canonicalize_name(wanted.name) not in elsewhere:
                     found[line] = wanted
         return found
+
+    @property
+    def names_default_index(self) -> bool:
+        """Whether its own files put another index in the place of PyPI."""
+        settings = self.uv_settings
+        return (
+            "index-url" in settings
+            or "index-url" in table(settings, "pip")
+            or any(table(index, "default") for index in settings.get("index", []))
+            or any(re.match("-i|--index-url", line.text) for line in self.statements())
+        )
 
     def neighbours(self) -> list[Path]:
         """What its files name by a path that leads out of its folder."""
@@ -183,7 +206,7 @@ class Project:
     def pythons(self) -> tuple[list[str], str]:
         """The releases that it allows, the best first, and what limits them."""
         pinned = self._own(".python-version")
-        if pinned and (found := re.search(r"^[\w@-]*?(3\.\d+)", read_text(pinned), re.MULTILINE)):
+        if pinned and (found := _PYTHON_RELEASE.search(read_text(pinned))):
             return [found[1]], f".python-version names {found[1]}"
         locked = read_toml(self.lock) if self.lock else {}
         text = table(self.pyproject, "project", "requires-python") or locked.get("requires-python")

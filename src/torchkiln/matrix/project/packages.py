@@ -66,6 +66,11 @@ def platform_for_uv(platform: Platform) -> str:
     return f"{platform.machine}-manylinux_2_{GLIBC}"
 
 
+def newest_patch(python: str) -> str:
+    """The image has the newest patch release of its Python, whereas uv reads 3.12 as 3.12.0."""
+    return f"{python}.99"
+
+
 @cache
 def _tags(python: str, machine: str) -> frozenset[tags.Tag]:
     names = ["linux", "manylinux1", "manylinux2010", "manylinux2014"]
@@ -78,7 +83,7 @@ def _tags(python: str, machine: str) -> frozenset[tags.Tag]:
 def _markers(
     python: str, platform: Platform, extras: Collection[str], groups: Collection[str]
 ) -> dict[str, Any]:
-    newest = f"{python}.99"
+    newest = newest_patch(python)
     return {
         "python_version": python,
         "python_full_version": newest,

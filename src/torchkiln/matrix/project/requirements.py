@@ -9,7 +9,7 @@ from pathlib import Path
 from torchkiln_core.util.errors import KilnError
 from torchkiln_core.util.files import real
 
-_INCLUDE = re.compile(r"\s*(-[rc]\s*|--(?:requirement|constraint)[=\s]+)(.+?)(?:\s+#.*)?\s*")
+_INCLUDE = re.compile(r"\s*(?:-[rc]\s*|--(?:requirement|constraint)[=\s]+)(.+?)(?:\s+#.*)?\s*")
 
 
 def read_text(path: Path) -> str:
@@ -28,11 +28,11 @@ class Line:
 class RequirementsFile:
     path: Path
     lines: Sequence[str]
-    included: dict[int, tuple[str, "RequirementsFile"]]  # by a line's index: its option, and file
+    included: dict[int, "RequirementsFile"]  # by the index of the line that names it
 
     def files(self) -> Iterator["RequirementsFile"]:
         yield self
-        for _, each in self.included.values():
+        for each in self.included.values():
             yield from each.files()
 
     def statements(self) -> Iterator[Line]:
@@ -45,19 +45,10 @@ class RequirementsFile:
 
     def flattened(self) -> str:
         parts = (
-            self.included[index][1].flattened() if index in self.included else f"{line}\n"
+            self.included[index].flattened() if index in self.included else f"{line}\n"
             for index, line in enumerate(self.lines)
         )
         return "".join(parts)
-
-    def copy_into(self, folder: Path, copies: dict[Path, Path]) -> Path:
-        """Write it as plain UTF-8, line for line. `copies` gets the original of each new file."""
-        copies[copy := folder / f"requirements-{len(copies)}.txt"] = self.path
-        lines = list(self.lines)
-        for index, (option, each) in self.included.items():
-            lines[index] = f"{option} {each.copy_into(folder, copies)}"
-        copy.write_text("\n".join(lines) + "\n", encoding="utf-8")
-        return copy
 
 
 def read_requirements(path: Path, parents: Sequence[Path] = ()) -> RequirementsFile:
@@ -65,9 +56,8 @@ def read_requirements(path: Path, parents: Sequence[Path] = ()) -> RequirementsF
         raise KilnError(f"{path} includes itself", "Remove that `-r` line.")
     lines, included = read_text(path).removesuffix("\n").split("\n"), {}
     for index, line in enumerate(lines):
-        if (found := _INCLUDE.fullmatch(line)) and "://" not in found[2]:
-            if not (named := path.parent / found[2].strip("'\"")).exists():
+        if (found := _INCLUDE.fullmatch(line)) and "://" not in found[1]:
+            if not (named := path.parent / found[1].strip("'\"")).exists():
                 raise KilnError(f"{path}:{index + 1}: {named} does not exist", "Correct that line.")
-            option = "-c" if found[1].lstrip("-").startswith("c") else "-r"
-            included[index] = option, read_requirements(named, [*parents, real(path)])
+            included[index] = read_requirements(named, [*parents, real(path)])
     return RequirementsFile(path, lines, included)

@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from torchkiln.matrix.project.files import Project, read_toml, table
-from torchkiln.matrix.project.packages import Package, platform_for_uv, read_packages
+from torchkiln.matrix.project.packages import Package, newest_patch, platform_for_uv, read_packages
 from torchkiln.matrix.project.servers import Servers
 from torchkiln.util import network, uv
 from torchkiln.util.platforms import Platform
@@ -33,25 +33,20 @@ class Resolver:
     runner: Runner | None = None  # by default, this machine's uv
     # With this set, only plain requirements count, less these. See `without_builds`.
     unbuildable: set[str] | None = None
-    _copies: dict[Path, Path] = field(default_factory=dict)
 
     def _run(self, arguments: Command, scratch: Path) -> None:
         further = " ".join(network.further_wheel_indexes())
         env = {"UV_EXTRA_INDEX_URL": further} if further else {}
-        try:
-            if self.runner:
-                self.runner(arguments, env, scratch)
-            else:
-                # A package that needs torch to tell its metadata is to fail here at once, and not
-                # after gigabytes of downloads. It is then read in the image.
-                (no_torch := scratch / "no-torch.txt").write_text("torch==0")
-                env["UV_BUILD_CONSTRAINT"] = str(no_torch)
-                uv.run(arguments, DOING, env, self.project.root)
-        except ProgramFailed as failure:
-            cause = failure.cause
-            for copy, original in self._copies.items():
-                cause = cause.replace(str(copy), str(original))
-            raise ProgramFailed(cause, failure.fix, failure.output) from None
+        if self.project.names_default_index:  # uv would put the host's mirror first, unlike pip
+            env |= {"UV_DEFAULT_INDEX": "", "UV_INDEX_URL": ""}
+        if self.runner:
+            self.runner(arguments, env, scratch)
+        else:
+            # A package that needs torch to tell its metadata is to fail here at once, and not
+            # after gigabytes of downloads. It is then read in the image.
+            (no_torch := scratch / "no-torch.txt").write_text("torch==0")
+            env["UV_BUILD_CONSTRAINT"] = str(no_torch)
+            uv.run(arguments, DOING, env, self.project.root)
 
     @cached_property
     def _lock(self) -> tuple[dict[str, Any], Path]:
@@ -87,14 +82,15 @@ class Resolver:
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise KilnError(f"{project.lock} is damaged: {error!r}", "Write it again.") from None
         names = {canonicalize_name(entry["name"]) for entry in pylock.get("packages", [])}
+        overrides = project.uv_settings.get("override-dependencies", [])
+        overridden = {canonicalize_name(re.split(r"[^\w.-]", str(each))[0]) for each in overrides}
         for line, wanted in project.plain_requirements().items():
             name = canonicalize_name(wanted.name)
             versions = [each.version for each in packages if each.name == name and each.version]
             is_missing = name not in names and not wanted.marker
             is_own = name == canonicalize_name(table(project.pyproject, "project", "name") or "")
-            overridden = name in str(project.uv_settings.get("override-dependencies", ""))
             differs = not wanted.marker and not all(v in wanted.specifier for v in versions)
-            is_binding = line.path.name == "pyproject.toml" and not (is_own or overridden)
+            is_binding = line.path.name == "pyproject.toml" and not (is_own or name in overridden)
             if is_binding and (is_missing or differs):
                 fix = "Run `uv lock`." if folder != project.root else "Write the lock again."
                 raise KilnError(f"{project.lock} does not satisfy `{line.text}`", fix)
@@ -103,20 +99,29 @@ class Resolver:
             packages.append(Package(name=canonicalize_name(own), path=".", editable=True))
         return packages
 
+    def _sources_without_builds(self, scratch: Path, unbuildable: set[str]) -> list[str | Path]:
+        """pyproject.toml stays, if uv can read it without a build, for the sake of its sources."""
+        project = self.project
+        lines = [line.text for line in project.plain_requirements()]
+        lines += [line.text for line in project.statements() if re.match("-[if-]", line.text)]
+        own, excluded = scratch / "own.txt", scratch / "excluded.txt"
+        own.write_text("\n".join(line for line in lines if not line.startswith("--editable")))
+        excluded.write_text("\n".join(unbuildable))
+        sources: list[str | Path] = [own, "--excludes", excluded]
+        dynamic = table(project.pyproject, "project", "dynamic")
+        is_static = "dependencies" not in dynamic and "optional-dependencies" not in dynamic
+        if "project" in project.pyproject and is_static and not project.lock:
+            sources += ["pyproject.toml", *(f"--extra={name}" for name in project.options.extras)]
+            sources += [f"--group={name}" for name in project.groups]
+        return sources
+
     def _sources(self, scratch: Path) -> list[str | Path]:
         """uv's arguments for the project's own files."""
+        if self.unbuildable is not None:
+            return self._sources_without_builds(scratch, self.unbuildable)
         project, options = self.project, self.project.options
         own = scratch / "own.txt"
-        if self.unbuildable is not None:
-            lines = [line.text for line in project.plain_requirements()]
-            lines += [line.text for line in project.statements() if re.match("-[if-]", line.text)]
-            own.write_text("\n".join(line for line in lines if not line.startswith("--editable")))
-            (excluded := scratch / "excluded.txt").write_text("\n".join(self.unbuildable))
-            return [own, "--excludes", excluded]
-        self._copies = {}
-        sources: list[str | Path] = [
-            f.copy_into(scratch, self._copies) for f in project.requirements
-        ]
+        sources: list[str | Path] = [file.path for file in project.requirements]
         if project.lock:
             return sources
         extras = f"[{','.join(options.extras)}]" if options.extras else ""
@@ -134,7 +139,7 @@ class Resolver:
             (pins := scratch / "pins.txt").write_text(f"{self.prefer}\n{prefer}")
             arguments: list[str | Path] = [
                 *("pip", "compile", *self._sources(scratch), torch, "--constraints", limits),
-                *("--python-version", python, "--quiet"),
+                *("--python-version", newest_patch(python), "--quiet"),
                 f"--python-platform={platform_for_uv(self.platform)}",
             ]
             if not self.project.is_whole:
