@@ -15,8 +15,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from from_a_sif import sifs, team
+from from_a_sif import sifs
 from harness import BASELINE, HERE, JOB, Bench, Figures, Row
+from real_starts import regional, team
 
 from torchkiln.build import bake
 from torchkiln.container import run
@@ -128,7 +129,7 @@ def ranks(bench: Bench) -> Iterator[Row]:
         yield Row("4 ranks on 2 CPUs and 8 GB", figure, runs["baseline"], runs["ours"])
 
 
-MEASURES = {measure.__name__: measure for measure in (team, gpt, cpu, gpu, sifs, steady, ranks)}
+MEASURES = {each.__name__: each for each in (team, regional, gpt, cpu, gpu, sifs, steady, ranks)}
 
 
 def main() -> int:
@@ -144,9 +145,7 @@ def main() -> int:
     for name in args.only or MEASURES:
         with tempfile.TemporaryDirectory(prefix="torchkiln-compare-") as scratch:
             for row in MEASURES[name](Bench(target, Path(scratch), args.rounds, args.bare)):
-                theirs, ours = row.medians()
-                cells = f"{theirs:.2f} | {ours:.2f} | {theirs / ours:.2f}x"
-                print(f"| {row.measure} | {row.figure} | {cells} |", flush=True)
+                print(row.line(), flush=True)
                 rows.append(vars(row))
                 write_atomically(args.out, json.dumps({"schema": 1, "rows": rows}, indent=1))
     return 0

@@ -22,6 +22,8 @@ from torchkiln_core.util.errors import KilnError, say
 HERE = Path(__file__).resolve().parent
 JOB = ["python", "/benchmarks/job.py"]
 BASELINE = {"TORCHKILN": "off"}
+AT_ONCE = {"END_AT_ONCE": "1"}  # see job.py
+START = "to_first_step_s"
 Figures = dict[str, Any]
 
 
@@ -56,12 +58,14 @@ class Bench:
         launch = Launch(target.image, [*JOB, *words], gpu, env, binds, user, home="/home/user")
         launched = time.time()
         outcome = engines.run(target.engine, replace(launch, **more))
+        ended = time.time()
         if node is None:
             shutil.rmtree(disk, ignore_errors=True)
         if outcome.status != 0:
             raise process.failure(f"the job {words[0]}", outcome.stderr)
         figures: Figures = json.loads(outcome.stdout.splitlines()[-1])
-        return figures | {"to_first_step_s": figures["done_at"] - launched}
+        exit_seconds = ended - figures["printed_at"]
+        return figures | {START: figures["done_at"] - launched, "exit_s": exit_seconds}
 
     def in_turn(self, sides: Mapping[str, Callable[[], Figures]]) -> dict[str, list[Figures]]:
         runs: dict[str, list[Figures]] = {name: [] for name in sides}
@@ -86,7 +90,12 @@ class Row:
     baseline: list[Figures]
     ours: list[Figures]
 
-    def medians(self) -> list[float]:
-        return [
-            statistics.median(f[self.figure] for f in side) for side in (self.baseline, self.ours)
-        ]
+    def line(self) -> str:
+        """Each side's median, with its least and its most, and the ratio of the medians."""
+        cells, medians = [], []
+        for side in (self.baseline, self.ours):
+            values = [run[self.figure] for run in side]
+            medians.append(statistics.median(values))
+            cells.append(f"{medians[-1]:.2f} ({min(values):.2f} to {max(values):.2f})")
+        ratio = f"{medians[0] / medians[1]:.2f}x"
+        return f"| {' | '.join([self.measure, self.figure, *cells, ratio])} |"

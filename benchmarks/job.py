@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,8 @@ def compile_and_run(kind: str, steps: int) -> dict[str, Any]:
 
     imported = time.time()
     torch.manual_seed(0)
+    if os.environ.get("EAGER"):
+        torch.compile = lambda model, **_: model
     step = (real_models.step_of if kind in real_models.NAMES else step_of)(kind, torch)
     called = time.time()
     result = step()
@@ -65,7 +68,8 @@ def compile_and_run(kind: str, steps: int) -> dict[str, Any]:
         before = time.perf_counter()
         step()
         times.append(1000 * (time.perf_counter() - before))
-    counters = torch._dynamo.utils.counters["inductor"]
+    dynamo = sys.modules.get("torch._dynamo")
+    counters = dynamo.utils.counters if dynamo else {"inductor": Counter(), "aot_autograd": {}}
     return {
         "started_at": STARTED,
         "done_at": done,
@@ -73,7 +77,9 @@ def compile_and_run(kind: str, steps: int) -> dict[str, Any]:
         "first_call_s": done - called,
         "step_ms": statistics.median(times) if times else None,
         "result": result,
-        "graphs_compiled": counters["fxgraph_cache_miss"],
+        "graphs_compiled": counters["inductor"]["fxgraph_cache_miss"],
+        "autograd_cache": dict(counters["aot_autograd"]),
+        "printed_at": time.time(),
     }
 
 

@@ -6,7 +6,7 @@ holds the page against the source.
 
 from torchkiln.build import host_tools
 from torchkiln.util import network
-from torchkiln_core.cache import location, pruning, roots
+from torchkiln_core.cache import known, location, pruning, roots
 from torchkiln_core.host import launcher
 from torchkiln_core.startup import runner
 from torchkiln_core.startup.repairs.known_bugs import AVOIDANCES
@@ -98,8 +98,8 @@ IMAGE_ENV = {
 }
 REPAIRED = {
     **{
-        name: f"If unset, the folder `{folder}/` of [the cache](../cache.md)."
-        for name, folder in location.VARIABLES.items()
+        cache.variable: f"If unset, the folder `{cache.folder}/` of [the cache](../cache.md)."
+        for cache in known.CACHES.values()
     },
     "TORCH_EXTENSIONS_DIR": "If unset, [a folder of this job's own](../cache.md#extensions).",
     location.PRECOMPILE: f"If unset, 0 where the cache has less than {roots.ENOUGH >> 20} MB free.",
@@ -111,7 +111,7 @@ REPAIRED = {
     "PYTHONUSERBASE": "Set for a user without a home, so that `pip install` works.",
     "HF_HUB_CACHE HF_DATASETS_CACHE HF_MODULES_CACHE HF_ASSETS_CACHE HF_XET_CACHE TORCH_HOME "
     "TRITON_HOME VLLM_CONFIG_ROOT MPLCONFIGDIR CUPY_CACHE_DIR NUMBA_CACHE_DIR TVM_FFI_CACHE_DIR "
-    "SGLANG_CACHE_DIR SGLANG_JIT_CACHE_DIR TILELANG_CACHE_DIR DG_JIT_CACHE_DIR": "Where the "
+    "SGLANG_CACHE_DIR TILELANG_CACHE_DIR": "Where the "
     "library's folder can't be written, a folder beside the cache. Models and data sets in the "
     "first folder stay in use, through links.",
     "PATH": "The image's folders are appended. A compiler or tool that does not work gets the "

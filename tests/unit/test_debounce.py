@@ -11,7 +11,7 @@ from torchkiln_core.cache.debounce import AGAIN_AFTER, QUIET_AFTER, times_to_act
 
 @given(st.integers(1, 100), st.integers(0, 200))
 def test_it_acts_soon_after_the_last_change_and_once_more_later(change, acted_at):
-    delays = [due - change for due in times_to_act(change, acted_at)]
+    delays = [due - change for due in times_to_act(change, acted_at, [QUIET_AFTER, AGAIN_AFTER])]
     assert delays == [each for each in (QUIET_AFTER, AGAIN_AFTER) if change + each > acted_at]
 
 
@@ -24,7 +24,7 @@ saver.changed()
 assert acted.acquire(timeout=60)
 assert threading.enumerate() == [threading.main_thread()]
 
-debounce.QUIET_AFTER = 999
+saver.delays = [999]
 saver.changed()
 if not os.fork():
     os._exit(0)

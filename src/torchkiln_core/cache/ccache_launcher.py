@@ -1,10 +1,8 @@
-"""Compile one source of an extension through ccache. ninja runs this in place of the compiler.
+"""Compile one source through ccache. ninja runs this in place of the compiler.
 
-Usage: ccache_launcher.py CCACHE KEPT NEW COMPILER ARGUMENT... ccache reads objects from the folder
-KEPT, and writes to NEW. It finds them by the preprocessed source, which shows every header as the
+Usage: ccache_launcher.py CCACHE LIVE NAME COMPILER ARGUMENT... The objects are kept in the live
+cache's ccache/NAME. ccache finds them by the preprocessed source, which shows every header as the
 compiler sees it. This imports nothing of torchkiln's.
-
-If NEW is KEPT, the build is a library's, in a folder of the live cache that outlasts the job.
 """
 
 from __future__ import annotations
@@ -22,33 +20,24 @@ _UNSEEN = re.compile(r"(-arch|--gpu-architecture)[= ]native|--options-file|(^| )
 _SHORT_FLAGS = {"--generate-dependencies-with-compile": "-MD", "--dependency-output": "-MF"}
 
 
-def _folders(kept: str, new: str) -> dict[str, str]:
-    def storage(folder: str) -> str:
-        return f"file://{urllib.parse.quote(folder)}|layout=flat"
+def words(ccache: str, live: str, name: str) -> list[str]:
+    """What to put before a compiler."""
+    return [sys.executable, "-IS", __file__, ccache, live, name]
 
-    if kept != new:
-        return {
-            "CCACHE_DIR": f"{new}/../ccache",
-            "CCACHE_REMOTE_STORAGE": f"{storage(kept)}|read-only {storage(new)}",
-            "CCACHE_BASEDIR": os.getcwd(),  # each job has its own, whose name must not count
-        }
-    live, _, name = kept.rpartition("/ccache/")
+
+def _settings(live: str, name: str) -> dict[str, str]:
+    folders = [f"{live}/ccache/{name}"]
     # A job that shares gets a copy in its own folder. That is not among the arguments, since
     # ninja builds everything again when a command changes.
-    job = os.environ.get("TORCHKILN_SHARE_TO") and os.environ.get("TORCHKILN_JOB")
-    written = [kept, f"{live}/jobs/{job}/ccache/{name}"] if job else [kept]
+    if os.environ.get("TORCHKILN_SHARE_TO") and (job := os.environ.get("TORCHKILN_JOB")):
+        folders.append(f"{live}/jobs/{job}/ccache/{name}")
+    storage = [f"file://{urllib.parse.quote(folder)}|layout=flat" for folder in folders]
     return {
+        "CCACHE_REMOTE_STORAGE": " ".join(storage),
+        "CCACHE_BASEDIR": os.path.realpath(live),  # where a build's folder lies must not count
         "CCACHE_DIR": f"{os.getcwd()}/.ccache",
-        "CCACHE_REMOTE_STORAGE": " ".join(map(storage, written)),
-        "CCACHE_BASEDIR": live,
-    }
-
-
-def settings(kept: str, new: str) -> dict[str, str]:
-    folders = _folders(kept, new)
-    return folders | {
+        "CCACHE_TEMPDIR": f"{os.getcwd()}/.ccache",
         "CCACHE_CONFIGPATH": os.devnull,  # the user's own settings may be less careful
-        "CCACHE_TEMPDIR": folders["CCACHE_DIR"],
         "CCACHE_REMOTE_ONLY": "1",
         "CCACHE_NODIRECT": "1",  # its direct mode misses a new header that hides an old one
         "CCACHE_NOCOMPRESS": "1",  # so that a snapshot's search for secrets sees the content
@@ -79,10 +68,10 @@ def _digest_of_nvccs_inputs(command: list[str], listing: str) -> str | None:
     return digest.hexdigest()
 
 
-def main(ccache: str, kept: str, new: str, *arguments: str) -> None:
+def main(ccache: str, live: str, name: str, *arguments: str) -> None:
     command = [_SHORT_FLAGS.get(each, each) for each in arguments]
-    env = {name: value for name, value in os.environ.items() if not name.startswith("CCACHE_")}
-    env |= (ours := settings(kept, new))
+    env = {key: value for key, value in os.environ.items() if not key.startswith("CCACHE_")}
+    env |= (ours := _settings(live, name))
     if any(each.endswith((".cu", ".cuh")) for each in command):
         flags = " ".join([*command, *(v for n, v in env.items() if n.startswith("NVCC_"))])
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+from collections.abc import Sequence
 from typing import Callable
 
 from ..util.background import Background, leave_signals_to_the_job
@@ -14,10 +15,8 @@ AGAIN_AFTER = 30.0  # the CUDA driver compiles during the first steps, and tells
 WAIT_AT_A_FORK = 2.0
 
 
-def times_to_act(last_change: float, acted_at: float) -> list[float]:
-    """Soon after the changes have stopped, and once more a while later."""
-    due = (last_change + QUIET_AFTER, last_change + AGAIN_AFTER)
-    return [each for each in due if each > acted_at]
+def times_to_act(last_change: float, acted_at: float, delays: Sequence[float]) -> list[float]:
+    return [last_change + delay for delay in delays if last_change + delay > acted_at]
 
 
 class Debounce:
@@ -25,6 +24,7 @@ class Debounce:
 
     def __init__(self, act: Callable[[], None]) -> None:
         self._act = act
+        self.delays = [QUIET_AFTER, AGAIN_AFTER]  # from the last change to each call
         self._start_afresh()
         os.register_at_fork(before=self._act_now_and_end, after_in_child=self._start_afresh)
 
@@ -47,7 +47,7 @@ class Debounce:
         acted_at = 0.0
         while True:
             with self._lock:
-                due = times_to_act(self._last_change, acted_at)
+                due = times_to_act(self._last_change, acted_at, self.delays)
                 if not due or (self._must_end.is_set() and acted_at > self._last_change):
                     self._thread = None
                     return

@@ -6,26 +6,20 @@ import os
 import re
 
 from ..util.errors import Problem
+from .known import CACHES
 
-_SPLIT_BY_INDUCTOR = r"""\s'"\\"""  # it joins a command into one string, and splits that again
-_SPECIAL_TO_NINJA = "$:|"
-_SPECIAL_TO_NVCC = '"$`,'  # it runs its steps through a shell
 _BAD_CHARACTERS = {
-    "TORCHINDUCTOR_CACHE_DIR": _SPLIT_BY_INDUCTOR,
-    "VLLM_CACHE_ROOT": _SPLIT_BY_INDUCTOR,
-    "TORCH_EXTENSIONS_DIR": _SPECIAL_TO_NINJA,
-    "FLASHINFER_WORKSPACE_BASE": _SPECIAL_TO_NINJA,
-    "TMPDIR": _SPECIAL_TO_NVCC,
+    **{cache.variable: cache.bad_characters for cache in CACHES.values() if cache.bad_characters},
+    "TMPDIR": '"$`,',  # nvcc runs its steps through a shell
 }
 LONGEST_TMPDIR = 75  # multiprocessing adds 32 bytes, and a socket's path may have 107
-_WITHOUT_LOCKS = ("TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH", "HOME")
 
 
 def of_folder(variable: str) -> tuple[str, ...]:
     """What the tool needs of this variable's folder, as `Folder.problem_for` takes it."""
-    return (
-        ("sockets",) if variable == "TMPDIR" else () if variable in _WITHOUT_LOCKS else ("locks",)
-    )
+    if variable == "TMPDIR":
+        return ("sockets",)
+    return ("locks",) if variable in CACHES and CACHES[variable].needs_locks else ()
 
 
 def path_problem(variable: str, path: str) -> Problem | None:

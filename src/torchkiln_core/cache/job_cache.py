@@ -18,6 +18,7 @@ from .store import Store
 from .unpacking import Unpacker
 
 SECONDS = 60  # that a job waits for one look-up, before it goes on without that store
+_WHILE_A_SERVER_WARMS_UP = [60 * minutes for minutes in (2, 5, 10, 20, 40)]
 
 
 class JobCache:
@@ -92,12 +93,19 @@ class JobCache:
 
     def note_compiled(self, path: str) -> None:
         """This process has written that file or folder, or is about to."""
-        if not (self._autosave and self._debounce):
-            return
-        if self._autosave.journal and self.holds(path):
+        if self._autosave and self._autosave.journal and self.holds(path):
             self._autosave.journal.note(os.path.relpath(os.path.realpath(path), self._real_live()))
-        if self._is_saving:
+        self.save_soon()
+
+    def save_soon(self) -> None:
+        if self._debounce and self._is_saving:
             self._debounce.changed()
+
+    def expect_unseen_compiles(self) -> None:
+        """A server compiles for minutes without a sign, and is then ended by a signal."""
+        if self._debounce:
+            self._debounce.delays += _WHILE_A_SERVER_WARMS_UP
+        self.save_soon()
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[list[Report]]:

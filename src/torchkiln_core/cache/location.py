@@ -20,17 +20,6 @@ from ..image.packages import Packages, version_file
 from . import roots
 from .pruning import DEFAULT_CAP, parse_size
 
-# Each variable that says where compiled code goes, and its folder in the live cache.
-VARIABLES = {
-    "TORCHINDUCTOR_CACHE_DIR": "inductor",
-    "TRITON_CACHE_DIR": "triton",  # DeepSpeed's autotune tables go here too
-    "TORCH_EXTENSIONS_DIR": "extensions",
-    "CUDA_CACHE_PATH": "driver",
-    "PYTORCH_KERNEL_CACHE_PATH": "jiterator",
-    "VLLM_CACHE_ROOT": "vllm",
-    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
-}
-FOR_GRAPHS = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 PRECOMPILE = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
 NETWORK_RISK = "nodes that share it can fail with stale file handles; a local disk is safer"
 _SWITCH = {"": None, "auto": None} | dict.fromkeys(("on", "1", "true", "yes"), True)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from . import integrity, locks, roots
+from . import integrity, known, locks, roots
 
 DEFAULT_CAP = "10G"
 # A bare number up to this is refused. Nobody means so few bytes, and it would empty the cache.
@@ -20,7 +20,7 @@ NEEDS_A_UNIT = 1_000_000
 IN_USE = ".in-use"
 JOBS = "jobs"  # in a live cache: folders that serve one running job each
 # In these, an entry is a folder whose files belong together.
-_BY_FOLDER = ("triton", "extensions", "vllm", "flashinfer", "built", JOBS)
+_BY_FOLDER = ("built", JOBS, *(c.folder for c in known.CACHES.values() if c.is_pruned_by_folder))
 
 
 class Entry(NamedTuple):

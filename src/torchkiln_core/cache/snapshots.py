@@ -14,15 +14,15 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Callable, NamedTuple
 
-from . import confidential, integrity
+from . import confidential, integrity, known
 
 COMMENT = b"torchkiln snapshot 1"
-# Kernels and graphs. Not AOTInductor's packages, which hold weights; not precompiled headers,
-# which are large and soon made; not extensions' build folders, of which ccache has the objects.
-# `driver` has what cuDNN and NVRTC compiled at run time. `built` is in stored snapshots alone.
+# The last four are torchkiln's own folders. `built` is in stored snapshots alone.
+_FOLDERS = [cache.travels for cache in known.CACHES.values() if cache.travels]
+_FOLDERS += ["ccache", "built", "graphs", "reads"]
+# The only hidden file is the one with which DeepGEMM marks a kernel as finished.
 _COMPILED = re.compile(
-    r"(inductor/(\w\w|fxgraph|aotautograd|cache|dynamo|verdicts)|triton/[\w-]{20,}|driver|jiterator"
-    r"|vllm/torch_compile_cache|ccache|built|graphs|reads)(/[\w+=,@-][\w.+=,@-]*)+",
+    rf"({'|'.join(_FOLDERS)})(/[\w+=,@-][\w.+=,@-]*)+(/\.committed)?",
     re.ASCII,
 )
 _TEMPORARY = re.compile(r"\.(lock|guard|tmp|pyc)$|/tmp\.pid_")
@@ -160,3 +160,18 @@ def unpack(file: File, target: str) -> None:
     except BaseException:
         integrity.discard(new)
         raise
+
+
+def unpack_together(files: Iterable[File], entry: str, root: str) -> None:
+    """The folder `entry` appears with all of these files at once."""
+    target = f"{root}/{entry}"
+    new = f"{os.path.dirname(target)}/.{os.urandom(6).hex()}.tmp"
+    try:
+        for file in files:
+            unpack(file, new + file.name.removeprefix(entry))
+        os.rename(new, target)
+    except OSError:
+        if not os.path.isdir(target):  # or else another process was quicker
+            raise
+    finally:
+        shutil.rmtree(new, ignore_errors=True)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Callable
 
-from . import shared, snapshots
+from . import entries, shared, snapshots
 from .snapshots import File
 from .store import Store
 
@@ -52,15 +52,22 @@ class Unpacker:
 
     def _unpack(self, files: list[File], root: Path) -> None:
         room = snapshots.room_in(self.live, self._cap) if files else 0
+        together = defaultdict(list)
         for file in files:
-            target, cost = f"{root}/{file.name}", snapshots.on_disk(file.size)
-            if os.path.lexists(target):
+            together[entries.entry_of(file.name) or file.name].append(file)
+        for name, its_files in together.items():
+            if os.path.lexists(target := f"{root}/{name}"):
                 continue
-            if cost > room:
-                self.left_out += 1
+            if (cost := sum(snapshots.on_disk(file.size) for file in its_files)) > room:
+                self.left_out += len(its_files)
                 continue
-            snapshots.unpack(file, target)
-            self.unpacked += 1
+            if its_files[0].name == name:
+                snapshots.unpack(its_files[0], target)
+            elif entries.is_whole(name, [file.name for file in its_files]):
+                snapshots.unpack_together(its_files, name, str(root))
+            else:
+                continue
+            self.unpacked += len(its_files)
             room -= cost
             self._cap -= cost
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from ..cache import integrity
-from ..cache.location import FOR_GRAPHS, VARIABLES
+from ..cache.known import FOR_GRAPHS, VARIABLES
 from ..util.files import remove_at_exit
 from ..util.notices import tell
 from .declare import GUARDS, Patch, Target

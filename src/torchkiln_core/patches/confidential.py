@@ -10,7 +10,7 @@ from typing import Any
 
 from ..cache.confidential import ONLY_LITERALS, is_plain_setting
 from ..cache.job_cache import JobCache
-from ..cache.location import FOR_GRAPHS
+from ..cache.known import FOR_GRAPHS
 from ..cache.reports import Report
 from ..util.files import remove_at_exit
 from ..util.graphs import nodes_of

@@ -10,7 +10,6 @@ import contextlib
 import re
 import shlex
 import shutil
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -46,12 +45,6 @@ def _after_the_first(lock: str) -> Iterator[None]:
     yield
 
 
-def _keep(new: Path, kept: Path, cache: JobCache) -> None:
-    for path in new.glob("[0-9a-z]*"):
-        with contextlib.suppress(OSError):  # a full disk, or a cleaner
-            cache.note_compiled(str(path.replace(kept / path.name)))
-
-
 def build(cache: JobCache, original: Any, build_directory: str, *args: Any, **kwargs: Any) -> Any:
     """A build folder that the user named is theirs, and is left to ninja alone."""
     script, ccache = Path(build_directory, "build.ninja"), shutil.which("ccache")
@@ -62,12 +55,10 @@ def build(cache: JobCache, original: Any, build_directory: str, *args: Any, **kw
     name = library[1] if library else "unnamed"
     cache.fetch(name)
     (kept := cache.live / "ccache" / name).mkdir(0o700, parents=True, exist_ok=True)
-    # The same in every call: another command would have ninja build a loaded library again.
-    (new := Path(build_directory, ".ccache/new").absolute()).mkdir(parents=True, exist_ok=True)
-    launcher = [sys.executable, "-IS", ccache_launcher.__file__, ccache, str(kept), str(new)]
+    launcher = ccache_launcher.words(ccache, str(cache.live), name)
     script.write_text(_with_launcher(text, launcher), errors="surrogateescape")
     with _after_the_first(f"{kept}.lock"):
         try:
             return original(build_directory, *args, **kwargs)
         finally:
-            _keep(new, kept, cache)
+            cache.save_soon()

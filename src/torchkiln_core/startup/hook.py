@@ -17,11 +17,13 @@ if TYPE_CHECKING:
 
 # A library, and the stages of repairs that must come before it: see repairs/__init__.py.
 TRIGGERS = {
-    **dict.fromkeys(("torch", "deepspeed", "vllm"), ("results", "files", "stack")),
-    "flashinfer": ("results", "files", "stack", "flashinfer"),
+    **dict.fromkeys(("torch", "deepspeed"), ("results", "files", "stack")),
+    **dict.fromkeys(
+        ("vllm", "sglang", "flashinfer", "deep_gemm", "tilelang", "tvm_ffi"),
+        ("results", "files", "stack", "servers"),
+    ),
     "triton": ("results", "files", "stack", "kernels"),
     **dict.fromkeys(("cupy", "numba", "matplotlib"), ("files",)),
-    **dict.fromkeys(("deep_gemm", "sglang", "tilelang", "tvm_ffi"), ("files",)),
     "huggingface_hub": ("hub",),
     **dict.fromkeys(("jupyter_core", "IPython"), ("base",)),  # they need a HOME
 }

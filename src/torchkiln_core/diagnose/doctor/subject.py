@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...cache import shared
-from ...cache.location import VARIABLES
+from ...cache.known import VARIABLES
 from ...compat import releases
 from ...host import probes
 from ...host.driver import Driver

@@ -8,8 +8,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from ...cache import folder_requirements, pruning, roots, shared
-from ...cache.location import FOR_GRAPHS, NETWORK_RISK, PRECOMPILE, VARIABLES, flag_to_add
+from ...cache import folder_requirements, known, pruning, roots, shared
+from ...cache.known import FOR_GRAPHS, Cache
+from ...cache.location import NETWORK_RISK, PRECOMPILE, flag_to_add
 from ...cache.saving import Journal
 from ...host import folders, probes
 from ...host.folders import MB
@@ -100,20 +101,28 @@ def _folder_for_extensions(job: Job, live: str) -> str:
 
 def _would_lose_extensions(job: Job) -> bool:
     """Whether an environment lacks ccache, so that torch's own folder must go on keeping them."""
-    return not (job.packages.tools.is_an_images or probes.which("ccache", job.env))
+    has_ccache = job.packages.tools.is_an_images or probes.which("ccache", job.env)
+    return not has_ccache and "TORCH_EXTENSIONS_DIR" not in job.env
 
 
-def _folder_for(job: Job, name: str, live: str) -> tuple[str, str]:
-    """The folder that this variable is to name, and why."""
+def _folder_for(job: Job, cache: Cache, live: str) -> tuple[str, str]:
+    """The folder that this cache's variable is to name, and why."""
+    name = cache.variable
     if name == "TORCH_EXTENSIONS_DIR":  # torch makes it if it builds one
         return _folder_for_extensions(job, live), "this job's alone; ccache keeps the objects"
     if name == "TRITON_CACHE_DIR" and (theirs := _users_triton_folder(job)):
         return job.cache.make_folder(theirs), "it follows the folder that you set"
-    if name in ("CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH") and (journal := journal_of(job)):
-        folder = job.cache.make_folder(f"{journal.folder}/{VARIABLES[name]}")
+    if cache.is_unseen and (journal := journal_of(job)):
+        folder = job.cache.make_folder(f"{journal.folder}/{cache.folder}")
         return folder, "this job's alone, so that it shares no other job's code"
-    folder = job.cache.make_folder(f"{live}/{VARIABLES[name]}")
+    folder = job.cache.make_folder(f"{live}/{cache.folder}")
     return folder, "local, private, and for this toolchain and CPU alone"
+
+
+def place(job: Job, cache: Cache, live: str) -> None:
+    name = cache.variable
+    job.settings.settle(name, *_folder_for(job, cache, live), partial(_folder_problem, job, name))
+    link_if_unusable(job, name)
 
 
 def place_caches(job: Job) -> None:
@@ -144,11 +153,7 @@ def place_caches(job: Job) -> None:
             pruning.prune_if_overdue(job.cache.make_folder(live), cap)
             atexit.register(pruning.release_and_prune, pruning.hold(live), live, cap, os.getpid())
         job.inherited.remember("holds", live, str(os.getpid()))
-    for name in VARIABLES:
-        if name == "TORCH_EXTENSIONS_DIR" and name not in job.env and _would_lose_extensions(job):
-            continue
-        job.settings.settle(
-            name, *_folder_for(job, name, live), partial(_folder_problem, job, name)
-        )
-        link_if_unusable(job, name)
+    for cache in known.OF_EVERY_JOB:
+        if cache.variable != "TORCH_EXTENSIONS_DIR" or not _would_lose_extensions(job):
+            place(job, cache, live)
     job.compiled.live = Path(live)

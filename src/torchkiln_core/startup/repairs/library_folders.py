@@ -75,11 +75,10 @@ def redirect_other_files(job: Job) -> None:
     _redirect(job, "MPLCONFIGDIR", f"{_xdg(job, 'config')}/matplotlib", depth=1)
     _redirect(job, "CUPY_CACHE_DIR", f"{home_of(job)}/.cupy/kernel_cache")
     _redirect(job, "NUMBA_CACHE_DIR", f"{_xdg(job, 'cache')}/numba")
+
+
+def redirect_servers_files(job: Job) -> None:
     _redirect(job, "TVM_FFI_CACHE_DIR", f"{home_of(job)}/.cache/tvm-ffi")
-    _redirect(job, "SGLANG_JIT_CACHE_DIR", f"{home_of(job)}/.cache/sglang/jit")
     _redirect(job, "SGLANG_CACHE_DIR", f"{home_of(job)}/.cache/sglang")
-    # SGLang and vLLM put these two below their own folders, unless they are set.
-    if job.settings.users("SGLANG_CACHE_DIR") is None:
+    if job.settings.users("SGLANG_CACHE_DIR") is None:  # SGLang puts it below its own folder
         _redirect(job, "TILELANG_CACHE_DIR", f"{home_of(job)}/.tilelang/cache")
-    if job.settings.users("VLLM_CACHE_ROOT") is None:
-        _redirect(job, "DG_JIT_CACHE_DIR", f"{home_of(job)}/.deep_gemm")

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from ...cache import folder_requirements, roots
-from ...cache.location import VARIABLES
+from ...cache.known import VARIABLES
 from ...host import folders, ownership
 from ..inherited import checksum
 from ..job import Job

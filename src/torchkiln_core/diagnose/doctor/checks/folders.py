@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....cache import folder_requirements, roots
-from ....cache.location import VARIABLES, flag_to_add
+from ....cache.known import VARIABLES
+from ....cache.location import flag_to_add
 from ....host import folders
 from ....host.folders import MB, Folder
 from ....util.errors import Problem
