@@ -370,3 +370,34 @@ def test_the_command(tmp_path, capsys, monkeypatch):
     (tmp_path / "bad.gz").write_bytes(b"\x1f\x8bnot really")
     for bad in (tmp_path, tmp_path / "absent", tmp_path / "bad.gz"):
         assert explain(bad)[0] == 2
+
+
+FAILED_IMPORT = (
+    f"Traceback (most recent call last):\n{FRAME.format('flash_attn/__init__.py', '<module>')}"
+    "ImportError: flash_attn_2_cuda.so: undefined symbol: _ZN3c104cuda9SetDeviceEi\n"
+)
+
+
+def traceback_of(error):
+    return f"Traceback (most recent call last):\n{OWN}    step()\n{error}\n"
+
+
+@pytest.mark.parametrize(
+    ("after", "is_certain"),
+    [
+        ("", True),
+        (FAILED_IMPORT, True),  # another rank's
+        ("\nDuring handling of the above exception\n" + traceback_of("RuntimeError: no ops"), True),
+        (traceback_of("errors.ChildFailedError: \ntrain.py FAILED"), True),
+        (traceback_of("torch.distributed.DistStoreError: Timed out waiting for clients"), True),
+        ("using SDPA\nstep 1\n" + traceback_of("ValueError: too many values to unpack"), False),
+    ],
+)
+def test_a_failed_import_is_no_proof_if_the_job_went_on_to_fail_at_another_thing(after, is_certain):
+    [match] = find([(FAILED_IMPORT + after).encode()])
+    assert (match.kind.id, match.certain) == ("stale-torch-extension", is_certain)
+
+
+def test_the_later_failure_is_named_in_place_of_an_import_that_the_job_survived():
+    log = FAILED_IMPORT + "step 1\n" + traceback_of(MESSAGES["no-c-compiler"])
+    assert [(m.kind.id, m.certain) for m in find([log.encode()])] == [("no-c-compiler", True)]

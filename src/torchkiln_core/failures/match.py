@@ -5,6 +5,7 @@ message, and at most once for exceptions; and patterns otherwise see only bounde
 
 A log also holds troubles that the job survived. So a message that is not itself an error, such as
 a warning, is weighed against the next exception, and is a guess if that is about another thing.
+So is a failed import, since libraries print the tracebacks of those that they can do without.
 """
 
 from __future__ import annotations
@@ -40,6 +41,9 @@ _PASSED_ON = (
     r"(CalledProcess|ChildFailed|Compile|Link)Error|CompilerFailed|Error (building|compiling)|"
     r"Ninja build"
 )
+_OF_AN_IMPORT = r"ImportError|ModuleNotFoundError|undefined symbol|cannot open shared object"
+# An exception after one of these follows from the one before it, or ends another of its ranks.
+_CONSEQUENCE = r"During handling of the|direct cause of the|Dist\w+Error|Connection (closed|reset)"
 
 _SIGNS: dict[str, list[tuple[Kind, Sign]]] = {}
 for _kind in KINDS.values():
@@ -218,6 +222,7 @@ class _Findings:
         # Proofs that are not errors, until the next exception bears them out or overrules them.
         self._waiting: dict[str, Match] = {}
         self._overruled: set[str] = set()
+        self._failed_imports: list[Match] = []  # proofs that a later exception may still overrule
 
     def _prove(self, match: Match) -> None:
         self.proven.add(match.kind.id)
@@ -230,13 +235,31 @@ class _Findings:
             return
         if match.certain and is_error:
             self._prove(match)
+            if _holds(_OF_AN_IMPORT, match.line):
+                self._failed_imports.append(match)
             return
         self.found.setdefault(match.kind.id, match._replace(certain=False))
         if match.certain:
             self._waiting.setdefault(match.kind.id, match)
 
+    def _doubt_imports(self, piece: _Piece, start: int, end: int) -> None:
+        """A process that later fails at another thing has survived its failed imports."""
+        span = piece.exception_in(start, end) if self._failed_imports else None
+        if span is None:
+            return
+        text = piece.line((max(0, start - 1), span[1] + _MESSAGE_BYTES))
+        if _holds(_CONSEQUENCE, text) or _holds(_PASSED_ON, text):
+            self._failed_imports.clear()
+        elif _holds(FRAME, text) and not _holds(_OF_AN_IMPORT, piece.line(span)):
+            for match in self._failed_imports:
+                self.found[match.kind.id] = match._replace(certain=False, survived=True)
+                self.proven.discard(match.kind.id)
+                self._overruled.add(match.kind.id)
+            self._failed_imports.clear()
+
     def weigh(self, piece: _Piece, start: int, end: int) -> None:
         """Settle the waiting proofs, if this part of the piece holds an exception."""
+        self._doubt_imports(piece, start, end)
         span = piece.exception_in(start, end) if self._waiting else None
         if span is None:
             return
