@@ -17,7 +17,7 @@ from typing import Any
 
 from from_a_sif import sifs
 from harness import BASELINE, HERE, JOB, Bench, Figures, Row
-from real_starts import regional, team
+from real_starts import large_batch, regional, team
 
 from torchkiln.build import bake
 from torchkiln.container import run
@@ -129,7 +129,10 @@ def ranks(bench: Bench) -> Iterator[Row]:
         yield Row("4 ranks on 2 CPUs and 8 GB", figure, runs["baseline"], runs["ours"])
 
 
-MEASURES = {each.__name__: each for each in (team, regional, gpt, cpu, gpu, sifs, steady, ranks)}
+MEASURES = {
+    each.__name__: each
+    for each in (team, regional, large_batch, gpt, cpu, gpu, sifs, steady, ranks)
+}
 
 
 def main() -> int:

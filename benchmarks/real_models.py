@@ -1,5 +1,6 @@
 """Models of transformers and timm, with random weights. Without a GPU they are shrunk."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -21,8 +22,9 @@ def _llama(torch: Any, device: str) -> tuple[Any, Any]:
         pad_token_id=0,
         eos_token_id=None,
     )
+    batch = int(os.environ.get("LLAMA_BATCH", "4"))
     with torch.device(device):
-        return LlamaForCausalLM(config).bfloat16(), torch.randint(1, words, (4, 512))
+        return LlamaForCausalLM(config).bfloat16(), torch.randint(1, words, (batch, 512))
 
 
 def _training(loss: Callable[[], Any]) -> Step:

@@ -22,7 +22,8 @@ from torchkiln_core.util.errors import say
 
 TEAMMATE = 65534  # nobody
 IN_BFLOAT16 = 1e-2  # how far two results may differ, when each side has tuned its own kernels
-STEADY_STEPS = "40"
+STEADY_STEPS = "30"
+LARGE_BATCH = {"LLAMA_BATCH": "16"}
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,16 @@ class Runs:
         return [run for runs in found for run in runs]
 
 
-def _forms(bench: Bench) -> dict[str, Target]:
-    """The image as it was given, and as a SIF. Nothing, if it lacks the models' libraries."""
+def _has_the_models(bench: Bench) -> bool:
     has_them = Launch(bench.target.image, ["pip", "show", "--quiet", "timm", "transformers"])
     if "not found" in engines.run(bench.target.engine, has_them).stderr:
         say("left out: the real models need an image built `--with benchmarks/real-models.txt`")
-        return {}
-    assert bench.scripts  # made before any thread needs it
+        return False
+    return bench.scripts.is_dir()  # this makes the copy, before any thread needs it
+
+
+def _forms(bench: Bench) -> dict[str, Target]:
+    """The image as it was given, and as a SIF."""
     if Path(bench.target.image).is_file():
         return {"a SIF": bench.target}
     given = "a folder" if Path(bench.target.image).is_dir() else bench.target.engine.name
@@ -77,9 +81,9 @@ def _teammate(target: Target, *folders: Path) -> Target:
 
 def team(bench: Bench) -> Iterator[Row]:
     """The three models run side by side. The cold sides run once, together; the warm take turns."""
-    if not (forms := _forms(bench)):
+    if not _has_the_models(bench):
         return
-    names, runs = real_models.NAMES, Runs()
+    forms, names, runs = _forms(bench), real_models.NAMES, Runs()
     (shared := bench.scratch / "team").mkdir(0o755)
     stock_nodes = {name: bench.node() for name in names}
     first_nodes = {name: bench.node() for name in names}
@@ -96,8 +100,9 @@ def team(bench: Bench) -> Iterator[Row]:
         return bench.job(name, target=teammate, node=first_nodes[name], **options)
 
     def on_a_new_node(name: str, target: Target) -> Figures:
-        options = {"env": {READ_FROM: "/team"}, "binds": [Bind(shared, "/team")]}
-        return bench.job(name, target=target, **options)
+        return bench.job(
+            name, target=target, env={READ_FROM: "/team"}, binds=[Bind(shared, "/team")]
+        )
 
     runs.side_by_side(
         {(name, "stock, cold", "compiled"): partial(stock, name, bench.target) for name in names}
@@ -128,9 +133,11 @@ def team(bench: Bench) -> Iterator[Row]:
 
 def regional(bench: Bench) -> Iterator[Row]:
     """Cold, the two forms run side by side. Warm, each job has the GPU to itself."""
+    if not _has_the_models(bench):
+        return
     forms, runs = _forms(bench), Runs()
     sides = {"stock": BASELINE | AT_ONCE, "ours": {SWITCH: "1"} | AT_ONCE}
-    for _ in range(bench.rounds if forms else 0):
+    for _ in range(bench.rounds):
         cold, warm = {}, {}
         for side, env in sides.items():
             for form, target in forms.items():
@@ -144,4 +151,22 @@ def regional(bench: Bench) -> Iterator[Row]:
         for state, figure in (("cold", START), ("warm", START), ("warm", "step_ms")):
             stock, ours = (runs.with_words(side, form, state) for side in sides)
             yield Row(f"llama-train from {form}, {state}, with {SWITCH}=1", figure, stock, ours)
+    require_alike(runs.with_words(), IN_BFLOAT16)
+
+
+def large_batch(bench: Bench) -> Iterator[Row]:
+    """The steady step of `regional`, on a batch for which the GPU sets the pace."""
+    if not _has_the_models(bench):
+        return
+    sides, runs = {"stock": BASELINE, "ours": {SWITCH: "1"}}, Runs()
+    jobs = {
+        side: partial(bench.job, "llama-train", node=bench.node(), env=env | AT_ONCE | LARGE_BATCH)
+        for side, env in sides.items()
+    }
+    runs.side_by_side({(side, "cold"): job for side, job in jobs.items()})
+    for _ in range(bench.rounds):
+        for side, job in jobs.items():
+            runs.side_by_side({(side, "warm"): partial(job, STEADY_STEPS)})
+    stock, ours = (runs.with_words(side, "warm") for side in sides)
+    yield Row(f"llama-train on four times the batch, with {SWITCH}=1", "step_ms", stock, ours)
     require_alike(runs.with_words(), IN_BFLOAT16)

@@ -31,8 +31,8 @@ for patch in catalog.PATCHES.values():
     folder = f"{stack.load().site}/{patch.package}"
     version = status.version_of(patch.package, folder)
     hashes = found.setdefault(patch.package, {}).setdefault(version, {})
-    for target in patch.targets_in(release(version)):
-        hashes[target.module] = status.hash_of(folder, target.module)
+    for module in patch.own_modules_in(release(version)):
+        hashes[module] = status.hash_of(folder, module)
 print(json.dumps(found))
 """
 # The stack is recorded anew, as a build with this core would.

@@ -43,7 +43,7 @@ def test_every_variant_was_tested(variant):
             if numbers(tested)[:3] == numbers(version)
             and (".post" in tested) == is_conda(variant, patch)
         ]
-        modules = {target.module for target in patch.targets_in(release(version))}
+        modules = set(patch.own_modules_in(release(version)))
         assert patch.in_any_release or modules <= hashes.keys()
 
 

@@ -14,10 +14,11 @@ from caches import ROOM, Node, files_of, packed_under
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchkiln_core.cache import commands, snapshots, stores
+from torchkiln_core.cache import commands, saving, snapshots, stores
+from torchkiln_core.cache.job_cache import JobCache
 from torchkiln_core.cache.location import Location
 from torchkiln_core.cache.locks import locked
-from torchkiln_core.cache.store import INDEX, Store
+from torchkiln_core.cache.store import INDEX, MOST_HOLDERS, Store
 from torchkiln_core.cache.unpacking import Unpacker
 from torchkiln_core.host import folders
 from torchkiln_core.host.mounts import Mount
@@ -67,6 +68,21 @@ def test_a_job_unpacks_what_it_looks_up_and_nothing_else(node, is_merged):
     for key in ("agpt", "a-model-that-nobody-has"):
         job.unpacker.take(job.store, key)
     assert job.held() == [GRAPH]
+
+
+def test_a_graph_brings_what_the_driver_compiled_for_it_however_busy_the_store(node):
+    first = node("first")
+    saver = saving.for_own_snapshots(first.live, first.store)
+    for name in (GRAPH, "driver/0/0/for-gpt"):  # cuDNN compiles later, during the first step
+        saver.save(snapshots.files_under(first.compile(name).live))
+    for number in range(MOST_HOLDERS):
+        node(str(number)).compile(f"driver/1/1/for-model-{number}").save()
+    job, cache = node("job"), JobCache()
+    cache.unpacker, cache.stores = job.unpacker, [job.store]
+    cache.fetch_unseen("driver")
+    assert "driver/0/0/for-gpt" not in job.held()
+    cache.fetch_graph("agpt")
+    assert {GRAPH, "driver/0/0/for-gpt"} <= set(job.held())
 
 
 def test_among_many_snapshots_only_the_one_with_the_key_is_opened(node, monkeypatch):

@@ -6,7 +6,9 @@ import atexit
 import contextlib
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import Callable
 
 from ..util import deadline
 from ..util.notices import tell
@@ -24,6 +26,7 @@ _WHILE_A_SERVER_WARMS_UP = [60 * minutes for minutes in (2, 5, 10, 20, 40)]
 class JobCache:
     def __init__(self) -> None:
         self.live: Path | None = None
+        self.own_folder: Path | None = None  # of a job that shares
         self.stores: list[Store] = []
         self.unpacker: Unpacker | None = None
         self.keeps_graphs = True  # until the job compiles parameters into its code
@@ -49,11 +52,11 @@ class JobCache:
                 "what it lacks; check the space, quota and permissions"
             )
 
-    def _fetch_from(self, unpacker: Unpacker, store: Store, key: str, root: Path | None) -> None:
+    def _fetch_from(self, store: Store, take: Callable[[Store], None]) -> None:
         def work() -> None:
             with deadline.waiting_for(f"the snapshots in {store.folder}"):
                 try:
-                    unpacker.take(store, key, root)
+                    take(store)
                 except OSError as error:
                     self._give_up(store, error)
 
@@ -62,14 +65,26 @@ class JobCache:
         elif not deadline.Deadline(SECONDS, "this job").run(work):
             self._give_up(store, f"no answer in {SECONDS} s")
 
-    def fetch(self, key: str, root: Path | None = None) -> None:
+    def fetch(self, key: str) -> None:
         """Call this before a key is looked up in the live cache. A failure never ends the job."""
         if self.unpacker and key not in self._asked:
             self._asked.add(key)
             for store in [each for each in self.stores if each.holding(key)]:
-                # What lies in `root` is taken for this job's work, so nothing private may.
-                if store.is_shared or not root:
-                    self._fetch_from(self.unpacker, store, key, root)
+                self._fetch_from(store, partial(self.unpacker.take, key=key))
+
+    def fetch_unseen(self, folder: str, beside: str | None = None) -> None:
+        """Unpack a cache that announces no look-up. A job that shares has it in its own folder."""
+        for store in [each for each in self.stores if each.holding(beside or folder)]:
+            # What lies in that folder is taken for this job's work, so nothing private may.
+            if self.unpacker and (store.is_shared or not self.own_folder):
+                take = partial(self.unpacker.take, key=folder, root=self.own_folder, beside=beside)
+                self._fetch_from(store, take)
+
+    def fetch_graph(self, key: str) -> None:
+        """With what cuDNN compiled for it, which may be older than all that the start unpacked."""
+        if key not in self._asked:
+            self.fetch(key)
+            self.fetch_unseen("driver", beside=key)
 
     def save_with(self, autosave: Autosave, *, is_a_worker: bool) -> None:
         """Save whenever compiling pauses, and when the process exits.

@@ -39,6 +39,10 @@ def _short(key: str) -> str:
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()[:12]
 
 
+def _writer_of(name: str) -> str:
+    return name.partition("-")[2][:8]
+
+
 def _comment(path: Path) -> bytes:
     with passing_over_damage(), zipfile.ZipFile(path) as archive:
         return archive.comment
@@ -54,6 +58,7 @@ class Store:
     def __init__(self, folder: Path, *, is_shared: bool = False) -> None:
         self.folder, self.is_shared = folder, is_shared
         self.damaged: set[Path] = set()  # as far as this process has found
+        self._writer = os.urandom(4).hex()  # it is in the name of each snapshot that is added here
         self._keys: dict[str, str] | None = None  # by each snapshot's name, the newest first
 
     def _names(self) -> list[str]:
@@ -118,6 +123,13 @@ class Store:
         names = [name for name, keys in self._index().items() if short in keys]
         return [self.folder / name for name in names[:MOST_HOLDERS]]
 
+    def holding_beside(self, key: str, other_key: str) -> list[Path]:
+        """The snapshots with `key`, however old, from the processes that saved `other_key`."""
+        writers, short = {_writer_of(path.name) for path in self.holding(other_key)}, _short(key)
+        theirs = (name for name in self._index() if _writer_of(name) in writers)
+        names = [name for name in theirs if short in self._index()[name]] if writers else []
+        return [self.folder / name for name in names[:MOST_HOLDERS]]
+
     def holding_any(self, keys: Iterable[str]) -> list[Path]:
         """The same as `holding` for each, in one pass."""
         left, found = dict.fromkeys(map(_short, keys), MOST_HOLDERS), []
@@ -165,7 +177,7 @@ class Store:
     def add(self, files: Iterable[File], stamp: str = "") -> Path | None:
         """A new snapshot, of those files that hold nothing confidential, if there are any."""
         self._make_folder()
-        name = f"{stamp or format(time.time_ns(), '020')}-{os.urandom(8).hex()}.zip"
+        name = f"{stamp or format(time.time_ns(), '020')}-{self._writer}{os.urandom(4).hex()}.zip"
         if made := self._put(name, lambda out: snapshots.write(out, files)):
             self.read_index(may_write=True)
         return made

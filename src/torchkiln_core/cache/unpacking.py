@@ -78,11 +78,20 @@ class Unpacker:
                 everything = (file for files in by_key.values() for file in files)
                 self._unpack(list(everything) if key is None else by_key.get(key, []), root)
 
-    def take(self, store: Store, key: str | None, root: Path | None = None) -> None:
-        """Unpack the files of one key, or with None all files, into the live cache or `root`."""
+    def take(
+        self, store: Store, key: str | None, root: Path | None = None, beside: str | None = None
+    ) -> None:
+        """Unpack the files of one key, or with None all files, into the live cache or `root`.
+
+        With `beside`, take only what was saved by the processes that saved that other key.
+        """
         for _ in range(5):
             try:
-                for path in store.snapshots() if key is None else store.holding(key):
+                if key is None:
+                    paths = store.snapshots()
+                else:
+                    paths = store.holding_beside(key, beside) if beside else store.holding(key)
+                for path in paths:
                     self._take(store, path, key, root or self.live)
             except FileNotFoundError:  # a prune has merged it, or its owner has taken it back
                 os.makedirs(self.live, 0o700, exist_ok=True)  # or a cleaner has come

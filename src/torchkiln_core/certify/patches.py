@@ -33,11 +33,11 @@ def _observe_one(patch: Patch) -> tuple[str, str]:
     found = status.of(patch, folder)
     if found.status != status.ON:
         return _NOT_APPLIED if found.differs else found.status, found.detail
-    for target in patch.targets_in(release(status.version_of(patch.package, folder))):
+    for module in patch.own_modules_in(release(status.version_of(patch.package, folder))):
         with contextlib.suppress(Exception):
-            importlib.import_module(target.module)
-        if (patch.id, target.module) not in apply.applied:
-            return _NOT_APPLIED, f"{target.module} was not patched"
+            importlib.import_module(module)
+        if (patch.id, module) not in apply.applied:
+            return _NOT_APPLIED, f"{module} was not patched"
     return found.status, found.detail
 
 

@@ -2,6 +2,7 @@
 
 from . import (
     cleaners,
+    collector,
     confidential,
     extensions,
     inductor_cache,
@@ -23,6 +24,7 @@ _TOPICS = (
     cleaners,
     keys,
     confidential,
+    collector,
     shortcuts,
     regional,
     sharing,

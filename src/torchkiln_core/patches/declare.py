@@ -30,7 +30,7 @@ class Patch(NamedTuple):
     changes: str
     why: str
     upstream: str | None  # a report of the behaviour, where one is known
-    targets: list[Target]  # all in one package
+    targets: list[Target]  # the first is in the package that it is for
     # Most patches stay off in code that they were not tested on. This one is tried in any release:
     # results or secrets depend on it, or it only surrounds a function that every release has.
     in_any_release: bool = False
@@ -43,3 +43,8 @@ class Patch(NamedTuple):
 
     def targets_in(self, release: Version) -> list[Target]:
         return [each for each in self.targets if each.since <= release < each.before]
+
+    def own_modules_in(self, release: Version) -> list[str]:
+        """Those of its package that it changes. It may also surround other libraries' imports."""
+        modules = (target.module for target in self.targets_in(release))
+        return [module for module in modules if module.partition(".")[0] == self.package]

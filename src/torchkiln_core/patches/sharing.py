@@ -32,12 +32,12 @@ def _fetch_file(cache: JobCache, path: str) -> None:
 
 
 def _look_up_graph(cache: JobCache, original: Any, key: str, *args: Any, **kwargs: Any) -> Any:
-    cache.fetch(key)
+    cache.fetch_graph(key)
     return original(key, *args, **kwargs)
 
 
 def _graph_folder(cache: JobCache, original: Any, *args: Any) -> Any:
-    cache.fetch(args[-1])  # the key; in some releases the class comes before it
+    cache.fetch_graph(args[-1])  # the key; in some releases the class comes before it
     return original(*args)
 
 

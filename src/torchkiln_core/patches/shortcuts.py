@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import glob
 import os
 import shutil
@@ -19,7 +18,7 @@ from typing import Any
 from ..cache.location import PRECOMPILE
 from ..image import stack, tools, triton_key
 from ..util import process
-from .declare import IMPORT, SHORTCUTS, Patch, Target
+from .declare import SHORTCUTS, Patch, Target
 from .inductor_cache import CODECACHE, VEC_ISA, codecache
 
 _POOL = "torch._inductor.compile_worker.subproc_pool"
@@ -32,32 +31,9 @@ ISA_PROBES = {
     "_amx_code": "-mamx-tile",
     "_amx_fp16_code": "-mamx-fp16",
 }
-_MANY_OBJECTS = 2_000_000  # several times what all of torch makes
-_FROZEN_BY_PYTHON = 1000  # 3.12 files a few hundred of its own objects as frozen
-_LARGE_IMPORTS = (
-    "torch",
-    "torch._dynamo",
-    "torch._functorch.aot_autograd",
-    "torch._inductor.compile_fx",
-)
 _stack = functools.cache(stack.load)
 _last_written = threading.local()
 _missing_kernels: set[str] = set()
-
-
-def _import_without_collections(run: Any, module: Any) -> Any:
-    usual = gc.get_threshold()
-    if not gc.isenabled() or not 0 < usual[0] < _MANY_OBJECTS:  # the user's, or an outer import's
-        return run(module)
-    gc.set_threshold(_MANY_OBJECTS)
-    try:
-        return run(module)
-    finally:
-        if gc.get_freeze_count() < _FROZEN_BY_PYTHON:  # what a program has frozen must stay so
-            gc.freeze()
-            gc.unfreeze()  # all is now in the oldest generation, and can still be collected
-        if gc.get_threshold()[0] == _MANY_OBJECTS:
-            gc.set_threshold(usual[0])
 
 
 def _is_the_images(package: str) -> bool:
@@ -144,14 +120,6 @@ def _stop_idle_workers(shutdown: Any, pool: Any) -> Any:
 
 
 PATCHES = [
-    Patch(
-        "import-gc",
-        SHORTCUTS,
-        changes="Python's collector rests while torch and its compiler are imported.",
-        why="Those imports make objects that last, which it would search again and again.",
-        upstream=None,
-        targets=[Target(name, IMPORT, _import_without_collections) for name in _LARGE_IMPORTS],
-    ),
     Patch(
         "triton-key",
         SHORTCUTS,

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from ..image.packages import version_in
 from ..util import switches
 from ..util.versions import release
-from .declare import Patch, Target
+from .declare import Patch
 
 ON, OFF, NOT_NEEDED, UNTESTED = "on", "off", "not-needed", "untested"
 
@@ -58,19 +58,19 @@ def in_code(patch: Patch, folder: str | None) -> Status:
     """The patch's status in this copy of its package, whatever the user has switched off."""
     if not (folder and (version := version_of(patch.package, folder))):
         return Status(UNTESTED, f"no release of {patch.package} was found")
-    if not (targets := patch.targets_in(release(version))):
+    if not patch.targets_in(release(version)):
         return Status(NOT_NEEDED, f"{patch.package} {version} does not need it")
-    found = _among_the_tested(patch, folder, version, targets)
+    found = _among_the_tested(patch, folder, version)
     if patch.in_any_release and found.status == UNTESTED:
         return Status(ON, f"it applies to any release, though {found.detail}")
     return found
 
 
-def _among_the_tested(patch: Patch, folder: str, version: str, targets: list[Target]) -> Status:
+def _among_the_tested(patch: Patch, folder: str, version: str) -> Status:
     name = f"{patch.package} {version}"
     if not (hashes := _tested().get(patch.package, {}).get(version)):
         return Status(UNTESTED, f"it was not tested on {name}")
-    for module in (target.module for target in targets):
+    for module in patch.own_modules_in(release(version)):
         if hashes.get(module) != hash_of(folder, module):
             return Status(UNTESTED, f"{module} differs from the {name} that was tested", True)
     return Status(ON, f"it was tested on this {name}")

@@ -38,7 +38,8 @@ def import_patched_modules(patches, skipped):
     gc.disable()
     for patch in patches:
         version = TORCH if PATCHES[patch].package == "torch" else TRITON
-        for target in PATCHES[patch].targets_in(version):
+        own = PATCHES[patch].own_modules_in(version)  # other libraries may not be installed
+        for target in (each for each in PATCHES[patch].targets_in(version) if each.module in own):
             if target.module.endswith("autotune_cache"):  # torch 2.7 can't import that first
                 importlib.import_module("torch._inductor.codecache")
             if target.module.endswith("runtime_wrappers"):  # nor can any release import that

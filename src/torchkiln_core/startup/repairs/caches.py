@@ -157,3 +157,5 @@ def place_caches(job: Job) -> None:
         if cache.variable != "TORCH_EXTENSIONS_DIR" or not _would_lose_extensions(job):
             place(job, cache, live)
     job.compiled.live = Path(live)
+    if journal := journal_of(job):
+        job.compiled.own_folder = journal.folder

@@ -7,7 +7,7 @@ import shlex
 from ...cache import ccache_launcher, entries, known
 from ...host import probes
 from ..job import Job
-from . import caches, stores
+from . import caches
 
 
 def _compile_flashinfer_through_ccache(job: Job, live: str) -> None:
@@ -32,5 +32,5 @@ def place_their_caches(job: Job) -> None:
         caches.place(job, cache, live)
         if job.act and job.compiled.holds(folder := job.env[cache.variable]):
             entries.discard_unfinished(cache, folder)
-            stores.fetch_whole(job, cache)
+            job.compiled.fetch_unseen(cache.folder)
     job.compiled.expect_unseen_compiles()

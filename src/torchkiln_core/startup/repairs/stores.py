@@ -10,7 +10,7 @@ from pathlib import Path
 from ...cache import known, shared, stores
 from ...cache.autosave import Autosave
 from ...cache.job_record import JobRecord
-from ...cache.known import FOR_GRAPHS, Cache
+from ...cache.known import FOR_GRAPHS
 from ...cache.pruning import DEFAULT_CAP
 from ...cache.store import Store
 from ...cache.unpacking import Unpacker
@@ -86,18 +86,13 @@ def open_shared(job: Job) -> None:
                 _open(job, live, store)
 
 
-def fetch_whole(job: Job, cache: Cache) -> None:
-    journal = journal_of(job)
-    job.compiled.fetch(cache.folder, journal.folder if journal else None)
-
-
 def fetch_what_is_read_unseen(job: Job) -> None:
     """No look-up announces these, so they are unpacked before the job starts."""
     if not (job.act and (live := job.cache.live)) or _is_a_worker(job, live):
         return
     for cache in known.OF_EVERY_JOB:
         if cache.is_unseen:
-            fetch_whole(job, cache)
+            job.compiled.fetch_unseen(cache.folder)
     job.compiled.fetch("inductor")  # the timings of autotuning
     job.compiled.fetch(block_lists.key())
     if job.compiled.stores and importlib.util.find_spec("vllm"):

@@ -18,7 +18,7 @@ from controls.common import (
     inductors_folder,
     jobs_cache,
 )
-from torchkiln_core.cache import snapshots, stores
+from torchkiln_core.cache import shared, snapshots, stores
 from torchkiln_core.cache.autosave import Autosave
 from torchkiln_core.cache.job_record import JobRecord
 from torchkiln_core.cache.saving import Journal
@@ -31,7 +31,9 @@ def as_teammate(live, function):
 
     def job():
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # it says that it has shared
-        autosave = Autosave(live, share_to=top, journal=Journal(live, os.urandom(8).hex()))
+        os.environ[shared.OFFER_TO] = str(top)
+        shared.begin_job(os.environ)
+        autosave = Autosave(live, share_to=top, journal=Journal(live, os.environ[shared.JOB]))
         jobs_cache(live).save_with(autosave, is_a_worker=True)
         value = function()
         autosave.save()

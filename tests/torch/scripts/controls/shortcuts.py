@@ -30,6 +30,22 @@ def collections_during_the_import():
     return int(count), state
 
 
+@control("compile-gc")
+def full_collections_during_a_compile():
+    code = """if True:
+        import gc, torch, torch._dynamo
+        def makes_many_objects(graph, inputs):
+            graph.objects = [[] for _ in range(1_000_000)]
+            return graph.forward
+        compiled, runs = torch.compile(lambda x: x + 1, backend=makes_many_objects), []
+        gc.callbacks.append(lambda _, info: runs.append(info["generation"]))
+        result = compiled(torch.ones(1))
+        print(runs.count(2) // 2, result, gc.get_threshold())
+    """
+    count, state = subprocess.check_output([sys.executable, "-c", code], text=True).split(" ", 1)
+    return int(count), state
+
+
 def bytes_read_by(function):
     def total():
         return int(re.search(r"rchar: (\d+)", Path("/proc/self/io").read_text())[1])
