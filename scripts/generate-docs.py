@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from reference import catalogs, certificate, commands, variables
+from reference import catalogs, certificate, commands, declared, variables
 
 from torchkiln.matrix import Matrix, load_matrix
 from torchkiln.matrix.model import editor_schema
@@ -40,6 +40,9 @@ def main() -> int:
         "docs/reference/scenarios.md": catalogs.scenarios(),
         "docs/reference/failures.md": catalogs.failures(),
         "docs/reference/certificate.md": certificate.page(),
+        "docs/reference/repairs.md": declared.repairs(),
+        "docs/reference/checks.md": declared.checks(),
+        "docs/reference/matrix.md": declared.matrix(),
         "matrix.schema.json": json.dumps(editor_schema(), indent=1) + "\n",
     }
     for name, text in wanted.items():

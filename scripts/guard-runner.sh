@@ -1,5 +1,5 @@
 #!/bin/bash
-# Keeps pull requests off your own GitHub runner. docs/releasing.md says how to install it.
+# Keeps pull requests off your own GitHub runner. docs/publishing.md says how to install it.
 #
 # A pull request runs its own copy of the workflows, so no line in a workflow can do that. The
 # runner starts this script before each job, from a place that no job can change.

@@ -2,7 +2,7 @@
 # Read docs/nvidia-terms.md first. Until TORCHKILN_REPOSITORY is set, only the wheel is built.
 #
 #   variable TORCHKILN_REPOSITORY    HOST/NAME, in lower case
-#   variable TORCHKILN_RUNNER        the label of a GPU runner; without one, see docs/releasing.md
+#   variable TORCHKILN_RUNNER        the label of a GPU runner; without one, see docs/publishing.md
 #   variable TORCHKILN_ALLOW_NO_GPU  true, to publish images that were not certified on a GPU too
 #   secrets REGISTRY_USER, REGISTRY_PASSWORD    for any registry but GitHub's own
 name: release

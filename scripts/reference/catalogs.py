@@ -28,9 +28,9 @@ GROUPS = {
     declare.CONFIDENTIAL: "These keep [secrets and parameters](../cache.md#what-it-never-holds) "
     "out of the cache.",
     declare.SHORTCUTS: "These leave out work that torch and Triton would repeat in every "
-    "process, so that a job [starts sooner](../warm-starts.md#shortcuts).",
+    "process, so that a job [starts sooner](../cache.md#starting-sooner).",
     declare.SHARING: "These let a job use code that was compiled elsewhere, as in "
-    "[a team's cache](../sharing.md).",
+    "[a team's cache](../cache.md#a-teams-cache).",
 }
 
 
@@ -59,10 +59,10 @@ def patches(matrix: Matrix) -> str:
         "List of patches",
         "the patches' declarations",
         paragraph(
-            """A [patch](../patches.md) is a change that the image makes to torch or Triton in
-            memory. Each heading is the name of a group, and `TORCHKILN_SKIP` takes a group's name
-            or a patch's id. The last column names the [variants](../variants.md) whose torch or
-            Triton needs the patch. Where no report is linked, none is known."""
+            """A [patch](../startup.md#patches) is a change that the image makes to torch or Triton
+            in memory. Each heading is the name of a group, and `TORCHKILN_SKIP` takes a group's
+            name or a patch's id. The last column names the [variants](../variants.md) whose
+            torch or Triton needs the patch. Where no report is linked, none is known."""
         ),
         *blocks,
     )

@@ -16,6 +16,7 @@ from unittest import mock
 import typer
 
 from torchkiln import cli as host
+from torchkiln.cli.shared import spelling_of
 from torchkiln_core import cli as image
 from torchkiln_core.util.errors import KilnError
 
@@ -47,9 +48,7 @@ def _choices(annotation: Any) -> tuple[str, ...]:
 def _typer_parameter(given: Any, annotation: Any) -> Parameter:
     value = given.metavar or "|".join(_choices(annotation)) or given.name.upper()
     if given.param_type_name == "argument":
-        # `certify` takes its TARGET as optional only to say itself that it is missing.
-        is_bare = given.required or value == "TARGET" or value.startswith("[")
-        return Parameter([value if is_bare else f"[{value}]"], given.help)
+        return Parameter([spelling_of(given)], given.help)
     flags, text = [*given.opts, *given.secondary_opts], given.help
     if text and given.show_default and (default := given.envvar or given.default):
         text += f" Default: {default}."
@@ -161,7 +160,7 @@ def page(noxfile: Path) -> str:
         ),
         paragraph(
             """A *variant*, such as `cu130`, is one tested combination of torch, CUDA and Python.
-            The [matrix](../matrix.md) is the file that lists the variants. A *SIF* is an image as
+            The [matrix](matrix.md) is the file that lists the variants. A *SIF* is an image as
             one file, for Apptainer, and a *sandbox* is the same as a folder. An *engine* is Docker,
             Podman or Apptainer."""
         ),

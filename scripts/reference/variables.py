@@ -16,7 +16,7 @@ from .markdown import code, document, paragraph, table
 
 # In each table the key is one name, or several with spaces between them.
 OURS_IN_AN_IMAGE = {
-    "TORCHKILN": "`off` turns off every repair and [patch](../patches.md), and so do `0`, `false` "
+    "TORCHKILN": "`off` turns off every repair and [patch](patches.md), and so do `0`, `false` "
     "and `no`. `warn` prints what the repairs would replace, and changes nothing. Default: on.",
     "TORCHKILN_SKIP": "The [repairs](../startup.md), [patches](patches.md) and groups of patches "
     "to leave out, separated by commas. An unknown name gives a warning that lists the known ones.",
@@ -27,14 +27,15 @@ OURS_IN_AN_IMAGE = {
     "TORCHKILN_CACHE_SIZE": "The size to which the cache is pruned, with a unit: B, K, M, G or T. "
     f"Default: {pruning.DEFAULT_CAP}.",
     "TORCHKILN_SNAPSHOTS": "With `on`, `TORCHKILN_CACHE` holds [snapshots]"
-    "(../warm-starts.md#snapshots), which are archives of compiled code, and the job compiles on a "
+    "(../cache.md#snapshots), which are archives of compiled code, and the job compiles on a "
     "local disk. With `off`, the job compiles in that folder. Default: `auto`, which is `on` if "
     "the folder is on a network file system.",
-    "TORCHKILN_SHARED_CACHE": "The [shared caches](../sharing.md) to take compiled code from, "
-    "separated by `:`. Your job runs that code, so name only folders whose writers you trust.",
+    "TORCHKILN_SHARED_CACHE": "The [shared caches](../cache.md#a-teams-cache) to take compiled "
+    "code from, separated by `:`. Your job runs that code, so name only folders whose writers you "
+    "trust.",
     "TORCHKILN_SHARE_TO": "A shared cache to which each job offers what it compiles.",
     "TORCHKILN_REGIONAL": "With `1`, `torch.compile(model)` compiles the model's like blocks "
-    "[only once](../warm-starts.md#compiling-a-repeated-block-once).",
+    "[only once](../cache.md#compiling-a-repeated-block-once).",
     "TORCHKILN_DEBUG": "With any value, `certify` prints the whole stderr of a failed scenario.",
 }
 OURS_ON_THE_HOST = {
@@ -42,8 +43,8 @@ OURS_ON_THE_HOST = {
     "Default: the first of them that works.",
     "TORCHKILN_SCRATCH": "A folder for what builds download and unpack. With [Apptainer "
     "alone](../without-docker.md), the default is `APPTAINER_TMPDIR`, `TMPDIR` or `/var/tmp`.",
-    "TORCHKILN_PLATFORM": "`linux/amd64` or [`linux/arm64`](../arm64.md), where `--platform` is "
-    "not given. Default: this host's.",
+    "TORCHKILN_PLATFORM": "`linux/amd64` or [`linux/arm64`](../variants.md#arm64), where "
+    "`--platform` is not given. Default: this host's.",
     "TORCHKILN_CACHE": "The default of `--cache` for `run`, `cache` and `why`. The folder is "
     "mounted at `/cache`.",
     "TORCHKILN_SHARED_CACHE TORCHKILN_SHARE_TO": "`run` mounts these folders, and passes the "
@@ -68,7 +69,7 @@ OURS_ELSEWHERE = {
     "looks for SIFs. Default: `/opt/containers`.",
     "TORCHKILN_SIF": "Set by the Lmod file to the path of the loaded variant's SIF.",
     "TORCHKILN_REPOSITORY": "A variable of the GitHub repository: the `HOST/NAME` to which the "
-    "[release workflow](../releasing.md) publishes.",
+    "[release workflow](../publishing.md#from-a-version-tag) publishes.",
     "TORCHKILN_RUNNER": "A variable of the GitHub repository: the label of a runner with a GPU, "
     "on which the workflows certify.",
     "TORCHKILN_ALLOW_NO_GPU": "A variable of the GitHub repository. If it is `true`, the release "
@@ -158,13 +159,13 @@ READ_IN_AN_IMAGE = {
     "will not last.",
     "KUBERNETES_SERVICE_HOST": "That this is a pod, where a cache may be open to the pod's group.",
     "APPTAINER_CONTAINER SINGULARITY_CONTAINER": "That the image is a SIF, whose files are worth "
-    "[reading ahead](../warm-starts.md#reading-ahead).",
+    "[reading ahead](../cache.md#starting-sooner).",
     "CUDA_VISIBLE_DEVICES": "Which GPUs the job may use.",
     "OMP_THREAD_LIMIT": "The most threads that OpenMP will give to a CPU kernel.",
     "CPATH": "Whether another torch's headers would be used, which gives a warning. Outside an "
     "image, Python's headers may be added to it.",
     "KERNELS_CACHE HF_HUB_OFFLINE HF_ENDPOINT": "Where `kernels` looks. An image with "
-    "[baked kernels](../warm-starts.md#baking) may set the first two, if you have not.",
+    "[baked kernels](../cache.md#baking) may set the first two, if you have not.",
     "NVIDIA_CTK_LIBCUDA_DIR": "Where NVIDIA's container toolkit has put the driver.",
     "HF_HOME HUGGINGFACE_HUB_CACHE XDG_CACHE_HOME XDG_CONFIG_HOME": "Where libraries would write.",
     "LOGNAME LNAME USERNAME": "That the user has a name, even without `USER`.",

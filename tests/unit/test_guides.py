@@ -149,3 +149,11 @@ def test_a_guides_blocks_come_with_their_heading_and_their_promise():
     assert block == ("1. Go", "# a comment\ngo\n", ["went … far"])
     assert missing_from("first\n  went   very far\n", block.promised) == []
     assert missing_from("went very far, and failed\n", block.promised) == block.promised
+
+
+def test_no_commands_help_shows_a_python_type_or_doubled_marks(capsys):
+    for name in host_parser().commands.keys() - image.ANYWHERE:
+        parse_on_host([name, "--help"])
+        text = capsys.readouterr().out
+        assert text.startswith(f"Usage: torchkiln {name} [OPTIONS]")
+        assert not re.search(r"(?i)<(bool|str|int|float|path|list)|\{|\[\[|\.{4}", text), text

@@ -1,4 +1,14 @@
-"""The lock files of a variant: what each is made from, its header, and whether it is current."""
+"""The lock files of a variant: what each is made from, its header, and whether it is current.
+
+- `wheels.lock` pins the wheels, and `conda.lock` Python and what else comes from conda-forge.
+- `nvcc.lock` pins an nvcc from conda-forge, and `debian.lock` one from Debian.
+- `system.lock` pins every Debian package. A new recipe copies it from one of torchkiln's variants,
+  if one fits. If it is missing or out of date, a build takes the current packages, and says so.
+- `ptxas.lock` and `deepspeed.lock` pin what those two keys add.
+- `headers.lock` pins NVIDIA's wheels with `nvml.h` and `cuda_profiler_api.h`. It may be missing.
+- `stack.lock` holds the values of the keys that the matrix left out.
+- `tools.lock` pins the uv and micromamba that install the rest.
+"""
 
 import hashlib
 import re

@@ -28,6 +28,7 @@ from torchkiln_core.util.files import is_stream, real, staged
 from torchkiln_core.util.process import Command, run, started
 
 # mksquashfs's own levels are much slower: gzip's takes over twice as long, to save 0.2%.
+# Other sizes of block start a job no sooner. lz4 does, by a tenth, but makes the file 17% larger.
 COMPRESSION = {
     name: ("-comp", name, "-Xcompression-level", level)
     for name, level in (("zstd", "3"), ("gzip", "6"))

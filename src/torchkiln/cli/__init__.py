@@ -18,6 +18,7 @@ from torchkiln.cli import (
     environments,
     registry,
     running,
+    shared,
     variants,
 )
 from torchkiln.util import paths
@@ -73,7 +74,9 @@ app.command(context_settings=diagnosis.PASS_THROUGH | {"help_option_names": ["--
     running.cache
 )
 app.command()(diagnosis.zipapp)
-for declared in app.registered_commands:  # or the list of commands would cut each sentence short
+for declared in app.registered_commands:
+    declared.cls = shared.Command
+    # Otherwise the list of commands would cut each sentence short.
     declared.short_help = (declared.callback.__doc__ or "").partition("\n")[0]
 
 

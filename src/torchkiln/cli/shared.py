@@ -1,9 +1,11 @@
 """Arguments and options that several commands take."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from torchkiln.matrix import Matrix, load_matrix
 from torchkiln.util import platforms
@@ -61,3 +63,22 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def matrix_of(context: typer.Context, platform: str | None = None) -> Matrix:
     """The matrix carries the command's platform to all that is built, locked or run from it."""
     return load_matrix(context.obj, platform=platforms.asked_for(platform))
+
+
+def spelling_of(argument: Any) -> str:
+    """As a line of usage has it. `certify` takes TARGET as optional only to ask for it itself."""
+    name = str(argument.metavar or argument.name.upper())
+    is_bare = argument.required or name == "TARGET" or name.startswith("[")
+    return name if is_bare else f"[{name}]"
+
+
+class Command(TyperCommand):
+    """Its help has none of the Python types, braces and doubled brackets that typer adds."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = (each for each in self.params if each.param_type_name == "argument")
+        return ["[OPTIONS]", *map(spelling_of, arguments)]
+
+    def get_help(self, ctx: Any) -> str:
+        text = super().get_help(ctx)
+        return re.sub(r"(?i) <(list\[)?(str|path)\]?>", lambda found: " " * len(found[0]), text)

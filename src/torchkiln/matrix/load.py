@@ -14,7 +14,7 @@ from torchkiln.util import platforms
 from torchkiln_core.util.errors import KilnError
 
 _KEYS = [*MatrixFile.model_fields, *Stack.model_fields, *Nvcc.model_fields]
-_SEE = "The manual's page on the matrix (matrix.md) gives each key's form."
+_SEE = "The manual's docs/reference/matrix.md gives each key."
 _SHAPES = {
     **dict.fromkeys(("model_type", "dict_type"), "keys with values"),
     "tuple_type": "a list, such as [sm_80, sm_90]",

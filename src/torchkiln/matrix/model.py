@@ -72,28 +72,53 @@ class NvccEntry(_Strict):
 class Entry(_Strict):
     """One variant. What is left out follows from torch's own metadata."""
 
-    cuda: Minor | None = Field(
-        default=None, description="The CUDA release that torch was built with"
-    )
-    python: Minor | None = None
-    torch: SomeRelease
-    triton: SomeRelease | None = None
-    torchvision: SomeRelease | None = Field(
-        default=None, description="Left out, it is not installed"
-    )
+    torch: SomeRelease = Field(description="The version of torch, 2.2 or later.")
     torch_from: Origin = Field(
-        default="pypi", description="pypi, conda-forge, or a wheel index's URL"
+        default="pypi",
+        description="`pypi`, which is the default, `conda-forge`, or a wheel index's URL.",
     )
-    nvcc: NvccEntry = NvccEntry()
+    cuda: Minor | None = Field(
+        default=None,
+        description="By default torch's own CUDA release. With conda-forge's torch, give it.",
+    )
+    python: Minor | None = Field(
+        default=None,
+        description="By default the first of 3.12, 3.13, 3.11, 3.10, the later ones and 3.9 on "
+        "which this torch compiles.",
+    )
+    triton: SomeRelease | None = Field(
+        default=None, description="By default the one that torch requires."
+    )
+    torchvision: SomeRelease | None = Field(default=None, description="By default none.")
+    nvcc: NvccEntry = Field(
+        default=NvccEntry(),
+        description="Its `source` and `version`. The source is `wheels` from CUDA 13 on, with the "
+        "version of `cuda-toolkit`. It is `conda-forge` for 12, which is untried with a torch from "
+        "there, and `debian` for the 11.8 of bookworm's `nvidia-cuda-toolkit`.",
+    )
     ptxas: Release | None = Field(
-        default=None, description="A ptxas for where Triton's own is wrong"
+        default=None,
+        description="An extra ptxas, for the GPUs on which Triton's own makes wrong code. By "
+        "default one is added where it is needed, if this Triton accepts it.",
     )
     deepspeed: Release | None = Field(
-        default=None, description="A DeepSpeed for certification to train"
+        default=None,
+        description="A DeepSpeed for the scenario `deepspeed-cache`, which jobs can't import. By "
+        "default none, and the scenario is skipped. It needs a torch from a wheel.",
     )
-    debian: Suite | None = Field(default=None, description="The base's release")
-    gcc: Major | None = None
-    architectures: Architectures | None = Field(default=None, description="The GPUs it claims")
+    debian: Suite | None = Field(
+        default=None,
+        description="By default `trixie` from CUDA 13 on, and `bookworm` before, since an older "
+        "nvcc fails with trixie's glibc. `bullseye` has never been built.",
+    )
+    gcc: Major | None = Field(
+        default=None, description="By default 12, or the newest before it that nvcc accepts."
+    )
+    architectures: Architectures | None = Field(
+        default=None,
+        description="The GPUs that the variant claims, such as `[sm_80, sm_90]`. By default all "
+        "that its nvcc, a ptxas and torch's kernels support.",
+    )
 
 
 class Stack(_Strict):

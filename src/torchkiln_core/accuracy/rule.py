@@ -5,6 +5,23 @@ Where the two are not close, two more kinds of eager run show how much rounding 
 - one in higher precision, against which both are measured;
 - some with *shaken* inputs, each value moved by about a rounding error. They show what moves a long
   way for no good reason, such as the gradient behind a ReLU whose input is nearly zero.
+
+Special cases:
+
+- A tensor's size is its root mean square. A value may be off by the tolerance times the sum of that
+  and its own magnitude. The error against float64 may exceed its limit by a tenth of the tolerance.
+- An infinity is right where eager has the same one. NaN never passes for a workload. For an
+  operator and in the cross-check, it is right where eager has it too.
+- Mask values such as -1e9 are judged apart from the others, whose errors they would hide.
+- A tensor that is zero in theory holds only rounding noise, so it may have ten times eager's error.
+  Such a gradient takes the size of the median gradient. The cross-check does not judge one that is
+  below 1e-4 of that, nor memory that nothing has written.
+- In a tensor of up to 16 values, eager's error counts as at least half a rounding step.
+- Integers must equal eager's, except where eager's own differ from float64's about as often, as
+  those of an `argmax` can.
+- An operator's tolerance in bfloat16 is 1/64. A random one is compared only if it draws eager's
+  numbers. Your own workload is compiled once more to draw them, and is judged without float64.
+- Every part of a dataclass, dictionary or other object is compared. One that can't be read fails.
 """
 
 from __future__ import annotations

@@ -51,6 +51,7 @@ def _expect(got: object, wanted: object, what: str) -> None:
 
 @_probe
 def c_compiler(facts: Facts) -> Figures:
+    """C code that uses Python's headers builds and runs."""
     source = """
         #include <Python.h>
         #include <stdlib.h>
@@ -63,6 +64,7 @@ def c_compiler(facts: Facts) -> Figures:
 
 @_probe
 def cxx_compiler(facts: Facts) -> Figures:
+    """C++17 with OpenMP builds and runs."""
     source = """
         #include <numeric>
         #include <omp.h>
@@ -81,6 +83,7 @@ def cxx_compiler(facts: Facts) -> Figures:
 
 @_probe
 def cuda_release(facts: Facts) -> Figures:
+    """nvcc and ptxas are from torch's release of CUDA."""
     wanted = facts["versions"].get("cuda", "")
     for name in ("nvcc", "ptxas"):
         version = cuda_tool_version(cuda_tool(name))
@@ -93,6 +96,7 @@ def cuda_release(facts: Facts) -> Figures:
 
 @_probe
 def torch_kernels(facts: Facts) -> Figures:
+    """torch's own kernels serve every GPU that the variant claims."""
     built = facts["torch_built_for"]
     served = {name: releases.kernels_for(int(name[3:]), built) for name in facts["architectures"]}
     if missing := [name for name, kernels in served.items() if not kernels]:
@@ -104,6 +108,7 @@ def torch_kernels(facts: Facts) -> Figures:
 
 @_probe
 def nvcc(facts: Facts) -> Figures:
+    """A program with cuBLAS builds for every such GPU. If there is one, it runs."""
     source = """
         #include <cstdio>
         #include <cublas_v2.h>
@@ -131,6 +136,7 @@ def nvcc(facts: Facts) -> Figures:
 
 @_probe
 def triton_cubins(facts: Facts) -> Figures:
+    """Triton assembles a kernel for every such GPU, with the ptxas that a job would get."""
     if not facts["architectures"]:
         raise Failed("this torch claims no GPU architecture")
     paths = cubins.assemble_all([int(name[3:]) for name in facts["architectures"]])
@@ -141,6 +147,7 @@ def triton_cubins(facts: Facts) -> Figures:
 
 @_probe
 def triton_helper(facts: Facts) -> Figures:
+    """Triton's C helper links. If there is a driver, it loads."""
     from . import triton_steps
 
     triton_steps.build_helper(load=bool(facts["driver"]))
@@ -151,6 +158,7 @@ def triton_helper(facts: Facts) -> Figures:
 
 @_probe
 def tools(facts: Facts) -> Figures:
+    """ninja, git, openssl, ldconfig, pip and setuptools run."""
     commands = {
         "ninja": ("ninja", "--version"),
         "git": ("git", "--version"),
@@ -166,6 +174,7 @@ def tools(facts: Facts) -> Figures:
 
 @_probe
 def system_libraries(facts: Facts) -> Figures:
+    """libaio links, and the RDMA libraries load."""
     source = "#include <libaio.h>\nint size(void) { return io_setup ? sizeof(struct iocb) : 0; }"
     _expect(_library("gcc", "aio.c", source, "-laio").size(), 64, "libaio")
     for name in ("libibverbs.so.1", "libmlx5.so.1", "librdmacm.so.1"):

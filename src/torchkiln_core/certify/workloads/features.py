@@ -65,7 +65,7 @@ void launch(const float* x, const float* bias, float* out, long n, int width, cu
 
 
 def cuda_extension(setting: Setting) -> Case:
-    """A CUDA extension, built by nvcc and ninja through torch.utils.cpp_extension."""
+    """A CUDA extension, built by nvcc and ninja through torch. With no GPU it is only loaded."""
 
     def load(_: Any) -> Any:
         from torch.utils import cpp_extension
@@ -97,7 +97,9 @@ def _with_flex(model: Any) -> Any:
 
 
 def flex_attention(setting: Setting) -> Case:
-    """Sliding-window FlexAttention, against masked SDPA. On a GPU, its backward pass too."""
+    """Sliding-window FlexAttention, against masked SDPA. On a GPU, its backward pass too.
+    Version 1 has 2,048 tokens and heads of 64, and version 2 has twice both.
+    """
     shape, window = ((1, 2, 256, 64), 64) if setting.small else ((2, 16, 2048, 64), 256)
     if setting.large:
         shape, window = (1, 16, 4096, 128), 512
@@ -109,7 +111,7 @@ def flex_attention(setting: Setting) -> Case:
 
 
 def matmul_autotune(setting: Setting) -> Case:
-    """A matrix product with its bias and GELU, under `max-autotune`."""
+    """A product of two 4096² matrices with its bias and GELU, under `max-autotune`."""
     size, dtype = (128, torch.float32) if setting.small else (4096, setting.half)
     with torch.device(setting.device):
         model = torch.nn.Sequential(torch.nn.Linear(size, size), torch.nn.GELU()).to(dtype)

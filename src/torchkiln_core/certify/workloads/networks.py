@@ -53,7 +53,7 @@ def ddp(setting: Setting) -> Case:
 
 
 def gpt_train(setting: Setting) -> Case:
-    """A training step of GPT-2 small under bfloat16 autocast."""
+    """A training step of GPT-2 small on 4 rows of 512 tokens, under bfloat16 autocast."""
     layers, width, vocabulary = (1, 128, 512) if setting.small else (12, 768, 50304)
     shape = (2, 32) if setting.small else (4, 512)
     with torch.device(setting.device):
@@ -76,7 +76,7 @@ def llama_decode(setting: Setting) -> Case:
 
 
 def resnet18(setting: Setting) -> Case:
-    """ResNet-18 inference with `reduce-overhead`, as in the torch.compile tutorial."""
+    """ResNet-18 inference on a batch of 16 with `reduce-overhead`, as in torch's tutorial."""
     if find_spec("torchvision"):
         from torchvision.models import resnet18 as network
     else:  # a project's image need not have it
@@ -93,7 +93,9 @@ def resnet18(setting: Setting) -> Case:
 
 
 def unet_train(setting: Setting) -> Case:
-    """A training step of a UNet of the original paper's widths; on a large GPU, under autocast."""
+    """A training step of a UNet of the original paper's widths. Version 1 takes 4 images of 128²
+    in float32, and version 2 takes 8 of 256² under bfloat16 autocast.
+    """
     widths, batch, side = (
         ((16, 32), 2, 32) if setting.small else ((64, 128, 256, 512, 1024), 4, 128)
     )

@@ -1,7 +1,11 @@
-"""The repairs, in the order in which they run. TORCHKILN_SKIP takes their names."""
+"""The repairs, in the order in which they run. TORCHKILN_SKIP takes their names.
+
+The first paragraph of each repair's docstring goes into the manual's reference.
+"""
 
 from __future__ import annotations
 
+import functools
 from typing import Callable, NamedTuple
 
 from ...patches.apply import switch_names
@@ -47,16 +51,21 @@ class Repair(NamedTuple):
 
 def _with_cuda(run: Callable[[Job], None]) -> Callable[[Job], None]:
     """An enabled environment may have a torch for the CPU alone."""
-    return lambda job: run(job) if job.packages.stack.cuda else None
+    return functools.wraps(run)(lambda job: run(job) if job.packages.stack.cuda else None)
 
 
 def _check_switches(job: Job) -> None:
+    """Warns of a name in TORCHKILN_SKIP that it does not know."""
     names = [*dict.fromkeys(repair.name for repair in REPAIRS), *switch_names()]
     if unknown := job.skipped - set(names):
         job.warn(f"TORCHKILN_SKIP: {', '.join(sorted(unknown))} is not among {', '.join(names)}")
 
 
 def _choose_torch_and_triton(job: Job) -> None:
+    """Passes over a package on PYTHONPATH or in ~/.local that hides one which torch needs, if it is
+    too old, is for another Python, or fails to import. Your own torch or Triton stays if it works,
+    with a warning. Another Python's standard library is taken off the path.
+    """
     python_path.choose_torch_and_triton(job)
     if any(job.packages.hidden.values()):  # the first stage went by a copy that does not work
         for repair in REPAIRS:

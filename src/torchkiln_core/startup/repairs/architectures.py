@@ -26,6 +26,9 @@ def _check_users_list(job: Job, theirs: str) -> None:
 
 
 def list_architectures(job: Job) -> None:
+    """Removes from TORCH_CUDA_ARCH_LIST what nvcc can't build for, and warns if it lacks this GPU.
+    With no GPU, it sets that list and FORCE_CUDA, so that builds keep their CUDA code.
+    """
     if job.packages.tools.is_an_images and not job.gpus.are_visible and "FORCE_CUDA" not in job.env:
         why = "many packages leave out their CUDA code if they are built where no GPU is visible"
         job.settings.supply("FORCE_CUDA", "1", why)

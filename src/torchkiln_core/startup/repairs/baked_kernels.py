@@ -25,7 +25,11 @@ def _why_unreachable(hub: str) -> str | None:
 
 
 def offer(job: Job) -> None:
-    """The library asks its hub even for a kernel that it has, unless it is told to be offline."""
+    """Gives Hugging Face's `kernels` those that are baked into the image, and sets HF_HUB_OFFLINE
+    if the hub does not answer within 3 s.
+
+    The library asks its hub even for a kernel that it has, unless it is told to be offline.
+    """
     baked = sorted(glob.glob(f"{layout.BAKED_KERNELS}/*/snapshots/*/*/*"))
     if not baked or job.settings.users("KERNELS_CACHE") or not job.cache.private:
         return

@@ -31,6 +31,9 @@ def _other_tmpdir(job: Job, free: int) -> str | None:
 
 
 def provide_tmpdir(job: Job) -> None:
+    """Replaces a TMPDIR that compilers can't use, or a /tmp with less than 256 MB free. One whose
+    path is too long for a socket is reached through a link.
+    """
     theirs = job.env.get("TMPDIR")
     path = theirs or "/tmp"
     folder, room = folders.examine(path), roots.LEAST if theirs else roots.ENOUGH
@@ -126,6 +129,10 @@ def place(job: Job, cache: Cache, live: str) -> None:
 
 
 def place_caches(job: Job) -> None:
+    """Points the variables for compiled code into the cache. A folder that you named stays if files
+    can be written, locked and run in it. If its path would break a compiler's command, it is
+    reached through a link.
+    """
     private, live = job.cache.private, job.cache.live
     if private is None or live is None:
         if any(folders.write_problem(job.env.get(name) or "/") for name in FOR_GRAPHS):

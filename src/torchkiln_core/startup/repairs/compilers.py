@@ -40,6 +40,7 @@ def python_headers() -> str:
 
 
 def supply_python_headers(job: Job) -> None:
+    """In an enabled environment whose Python has no headers, adds the fetched ones to CPATH."""
     headers = job.packages.tools.python_headers
     if headers and headers not in job.env.get("CPATH", "").split(":"):
         value = ":".join(filter(None, [job.env.get("CPATH"), headers]))
@@ -143,6 +144,9 @@ def _say_that_none_works(job: Job, why: str) -> None:
 
 
 def mend_path(job: Job) -> None:
+    """Appends the image's folders to PATH. If the gcc, g++, as, ld, ninja, openssl or nvcc that
+    comes first is broken, puts the image's copy of that one tool in front.
+    """
     entries, tools = [e for e in job.env.get("PATH", "").split(":") if e], job.packages.tools
     if missing := [folder for folder in tools.folders if folder not in entries]:
         why = "compilers, ninja and ldconfig are found through it"
@@ -168,6 +172,7 @@ def mend_path(job: Job) -> None:
 
 
 def check_variables(job: Job) -> None:
+    """Keeps a CC or CXX that builds with Triton's and Inductor's flags, and replaces any other."""
     tools = job.packages.tools
     if not tools.is_an_images and job.settings.users(_NO_WRAPPER) is None:  # an image has it set
         job.settings.supply(_NO_WRAPPER, "1", "torch's own use of ccache can give a stale object")

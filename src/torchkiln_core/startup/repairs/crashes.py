@@ -35,7 +35,10 @@ def _at_exit(owner: int) -> None:
 
 
 def explain_at_exit(_job: Job) -> None:
-    """In a notebook, which outlives its errors, it is said after the cell."""
+    """Names the cause if the job dies of a failure that `torchkiln explain` knows.
+
+    In a notebook, which outlives its errors, it is said after the cell.
+    """
     if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
         shell.events.register("post_run_cell", lambda cell: _explain(cell and cell.error_in_exec))
     else:

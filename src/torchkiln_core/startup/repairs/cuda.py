@@ -41,6 +41,9 @@ def _folder_to_link(job: Job, library: str) -> str | None:
 
 
 def find_libcuda(job: Job) -> None:
+    """Loads the driver from where the runtime put it, passing over stubs, and gives Triton a
+    libcuda to link against. A driver that is too old gets a warning.
+    """
     found = job.gpus.driver
     if found and (found.rejected or not found.on_loader_path):
         folder = os.path.dirname(found.path)
@@ -83,6 +86,9 @@ def _toolkit_problem(job: Job, home: str) -> str | None:
 
 
 def check_cuda_home(job: Job) -> None:
+    """Keeps a CUDA_HOME that has an nvcc of torch's major release which builds for the GPU, and
+    replaces any other.
+    """
     why, tools = "the toolkit of torch's own CUDA release", job.packages.tools
     if ours := job.packages.cuda_home:
         job.settings.settle("CUDA_HOME", ours, why, partial(_toolkit_problem, job))

@@ -50,6 +50,9 @@ def _silent(paths: Sequence[str]) -> list[str]:
 
 
 def pass_over(job: Job) -> None:
+    """Removes folders that do not answer in 12 s from the variables for tools and caches. A folder
+    for models or settings stays, with a warning.
+    """
     named = {name: value.split(":") for name, value in job.env.items() if _LISTS.fullmatch(name)}
     for name, value in job.env.items():
         if name in (*FOR_TOOLS, *roots.SCRATCH_VARIABLES) or _FOR_DATA.fullmatch(name):

@@ -23,5 +23,6 @@ def _end_openmps_threads() -> None:
 
 
 def prepare(job: Job) -> None:
+    """Ends OpenMP's idle threads before a fork, after which a worker would otherwise hang."""
     if job.act:
         os.register_at_fork(before=_end_openmps_threads)

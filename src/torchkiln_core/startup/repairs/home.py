@@ -31,6 +31,7 @@ def _passwd_entry() -> pwd.struct_passwd | None:
 
 
 def name_the_user(job: Job) -> None:
+    """Sets USER if no variable gives a name, and the uid has no passwd entry."""
     named = any(job.env.get(name) for name in ("LOGNAME", "USER", "LNAME", "USERNAME"))
     if not named and not _passwd_entry():
         why = "this uid has no passwd entry, and torch asks for its name"
@@ -88,7 +89,9 @@ def _was_put_there(entry: os.DirEntry[str]) -> bool:
 
 
 def provide_home(job: Job) -> None:
-    """A home that exists is never moved: checkpoints and credentials live there."""
+    """Gives a folder beside the cache to a job whose HOME is missing, or is an unwritable `/`.
+    A HOME that exists is never moved, since checkpoints and credentials live there.
+    """
     home = home_of(job)
     # `/` is what runtimes give an unknown uid. It is a home only if something was put there.
     bare = home == "/" and not any(map(_was_put_there, os.scandir("/")))

@@ -29,6 +29,7 @@ AVOIDANCES = (
 
 
 def avoid(job: Job) -> None:
+    """Sets two variables that each avoid a miscompile, in the releases of torch that have it."""
     torch = numbers(job.packages.version_of("torch"))[:3]
     for each in AVOIDANCES:
         # A nightly build of the release that mends the fault may be older than the mend.

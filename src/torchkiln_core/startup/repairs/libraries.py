@@ -42,6 +42,7 @@ def _usual_libstdcxx() -> str | None:
 
 
 def prefer_our_libstdcxx(job: Job) -> None:
+    """Puts the image's libstdc++ before one on LD_LIBRARY_PATH that is too old for its g++."""
     stack, tools = job.packages.stack, job.packages.tools
     named = probes.other_builds(stack.libraries, _search_path(job)).get(LIBSTDCXX)
     theirs = named or (tools.libstdcxx and _usual_libstdcxx())
@@ -62,6 +63,9 @@ def _preload_all(job: Job, names: list[str]) -> None:
 
 
 def prefer_our_cuda(job: Job) -> None:
+    """Loads the image's CUDA libraries first if those on LD_LIBRARY_PATH would break torch. Another
+    NCCL that works stays, with a warning. No entry is removed.
+    """
     # torch looks for its CUDA libraries along sys.path, too.
     wheels = [
         path for e in foreign_entries() for path in glob.glob(f"{glob.escape(e)}/nvidia/*/lib")

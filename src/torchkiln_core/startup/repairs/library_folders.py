@@ -58,7 +58,10 @@ def _xdg(job: Job, kind: str) -> str:
 
 
 def redirect_hugging_face(job: Job) -> None:
-    """Move the caches that can't be written. HF_HOME stays, since the token is there."""
+    """If Hugging Face's caches are read-only, gives it writable ones that link to the same files.
+
+    HF_HOME stays, since the token is there.
+    """
     home = job.env.get("HF_HOME") or f"{_xdg(job, 'cache')}/huggingface"
     hub = job.env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
     _redirect(job, "HF_HUB_CACHE", hub, depth=12, loud=True)
@@ -69,6 +72,9 @@ def redirect_hugging_face(job: Job) -> None:
 
 
 def redirect_other_files(job: Job) -> None:
+    """Replaces folders that can't be written for torch's hub, Triton, vLLM, CuPy, Numba and
+    Matplotlib. Models and settings in the old folder stay in use, through links.
+    """
     _redirect(job, "TORCH_HOME", f"{_xdg(job, 'cache')}/torch", depth=3)
     _redirect(job, "TRITON_HOME", home_of(job) or "/")  # for dumps and overrides
     _redirect(job, "VLLM_CONFIG_ROOT", f"{_xdg(job, 'config')}/vllm", depth=1)
@@ -78,6 +84,7 @@ def redirect_other_files(job: Job) -> None:
 
 
 def redirect_servers_files(job: Job) -> None:
+    """It does the same for TVM-FFI, SGLang and TileLang."""
     _redirect(job, "TVM_FFI_CACHE_DIR", f"{home_of(job)}/.cache/tvm-ffi")
     _redirect(job, "SGLANG_CACHE_DIR", f"{home_of(job)}/.cache/sglang")
     if job.settings.users("SGLANG_CACHE_DIR") is None:  # SGLang puts it below its own folder

@@ -9,6 +9,7 @@ from ..job import Job
 
 
 def check_fabric(job: Job) -> None:
+    """Says why, if a job on several nodes will use sockets and not their fast network."""
     if launcher.local_rank(job.env) != "0" or not job.gpus.are_visible:
         return
     nccl = fabric.settings(job.env)

@@ -21,6 +21,7 @@ def _number(text: str) -> int | None:
 
 
 def keep_teams_whole(job: Job) -> None:
+    """Turns off OMP_DYNAMIC, and lowers a number of threads that is above OMP_THREAD_LIMIT."""
     if (value := job.env.get("OMP_DYNAMIC", "")).strip().lower() == "true":
         job.settings.change("OMP_DYNAMIC", "false", f"OMP_DYNAMIC={value} is unsafe: {_RISK}")
     if not (limit := _number(job.env.get("OMP_THREAD_LIMIT", ""))):

@@ -14,7 +14,8 @@ from ..job import Job
 
 
 def compare_cuda(job: Job) -> None:
-    """Warn if the user's torch is for another major release of CUDA than the image's nvcc.
+    """Warns once if your own torch is for another major release of CUDA than nvcc. `torch.compile`
+    then works, but CUDA extensions can't be built.
 
     torch.compile needs no nvcc, so this is said once for each torch, and not in every job.
     """

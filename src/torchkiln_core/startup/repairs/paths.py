@@ -19,7 +19,10 @@ FOR_TOOLS = (
 
 
 def make_absolute(job: Job) -> None:
-    """Inductor and ninja run compilers in other folders, and a job may change its own."""
+    """Makes relative paths absolute in the variables for caches and compilers.
+
+    Inductor and ninja run compilers in other folders, and a job may change its own.
+    """
     for name in FOR_TOOLS:
         value = job.env.get(name, "")
         is_a_command = name in ("CC", "CXX") and ("/" not in value or " " in value)

@@ -13,6 +13,7 @@ _OPTION = r"\s*\w+\s*:\s*(\[[^\]]*\]|[^,:\[\]\s]+)\s*"
 
 
 def check_limits(job: Job) -> None:
+    """Warns of a limit, umask or sandbox under which torch or a compiler is known to fail."""
     for problem in (*limits.too_low(), *limits.sandbox_problems()):
         job.warn(problem)
     if (trial := Background(lambda: None)).start():
@@ -26,7 +27,7 @@ def check_limits(job: Job) -> None:
 
 
 def check_allocator_settings(job: Job) -> None:
-    """torch parses these as its libraries load, and aborts there on one that is malformed."""
+    """Unsets a malformed PYTORCH_ALLOC_CONF, on which torch would abort as it loads."""
     for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"):
         value = job.env.get(name, "")
         if value.strip() and not re.fullmatch(f"{_OPTION}(,{_OPTION})*,?", value):

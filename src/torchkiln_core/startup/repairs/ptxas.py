@@ -51,7 +51,10 @@ def _best(job: Job, candidates: list[probes.Ptxas], served: range) -> str | None
 
 
 def choose(job: Job) -> None:
-    """Set each variable that the user has not. This looks at no path of theirs."""
+    """Gives Triton a ptxas that suits the GPU and the driver, and has no known fault there.
+
+    It sets only the variables that the user has not, and looks at no path of theirs.
+    """
     candidates = _candidates(job)
     for name, served in ptxas.variables(_triton(job)).items():
         if job.settings.users(name) is not None:
@@ -88,13 +91,17 @@ def _problem_of(job: Job, served: range, path: str) -> str | None:
 
 
 def check_users_choice(job: Job) -> None:
+    """Keeps a ptxas that you named if it works, and warns if it is known to be wrong here."""
     for name, served in ptxas.variables(_triton(job)).items():
         if job.settings.users(name) is not None and (path := _best(job, _candidates(job), served)):
             job.settings.settle(name, path, "", partial(_problem_of, job, served))
 
 
 def check_gpus(job: Job) -> None:
-    """Warn if no ptxas here is right for a GPU. This is slow, so it waits for Triton's import."""
+    """Warns if no ptxas in the image works for this GPU, or none is free of the known fault.
+
+    This is slow, so it waits for Triton's import.
+    """
     if not (job.gpus.are_visible and (found := job.gpus.driver)):
         return
     if job.packages.are_the_images and found.cuda[0] < release(job.packages.stack.cuda)[0]:

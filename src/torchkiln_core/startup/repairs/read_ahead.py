@@ -61,11 +61,15 @@ def _start(job: Job, name: str, lists: Sequence[object]) -> None:
 
 
 def for_torch(job: Job) -> None:
+    """In a SIF, reads torch's files ahead of the job."""
     if os.path.exists(layout.READS):
         _start(job, "torch", [layout.READS])
 
 
 def for_this_job(job: Job) -> None:
-    """Read what earlier jobs read. This runs after the snapshots, which bring their lists."""
+    """Also reads ahead what an earlier run of this script read.
+
+    This runs after the snapshots, which bring their lists.
+    """
     if job.cache.live and "read-ahead" not in job.skipped:
         _start(job, "job", block_lists.lists_in(Path(job.cache.live)))

@@ -22,6 +22,7 @@ def _compile_flashinfer_through_ccache(job: Job, live: str) -> None:
 
 
 def place_their_caches(job: Job) -> None:
+    """Puts DeepGEMM's and SGLang's kernels into the cache, and has FlashInfer use ccache."""
     if not (live := job.cache.live) or "cache" in job.skipped:
         return
     _compile_flashinfer_through_ccache(job, live)

@@ -62,6 +62,7 @@ def _own_store(job: Job, live: str) -> Store | None:
 
 
 def open_snapshots(job: Job) -> None:
+    """Opens your snapshots and the baked code, and warns if all are for another CPU or image."""
     live = job.cache.live
     if not (live and (job.cache.store or os.path.isdir(layout.BAKED_SNAPSHOTS))):
         return
@@ -77,6 +78,7 @@ def open_snapshots(job: Job) -> None:
 
 
 def open_shared(job: Job) -> None:
+    """Opens a team's cache, and warns if it is refused, unreadable, or for another CPU or image."""
     if not (job.act and (tops := shared.folders_in(job.env)) and (live := job.cache.live)):
         return
     _warn_of_own_folders(job, "shared caches")
@@ -87,7 +89,7 @@ def open_shared(job: Job) -> None:
 
 
 def fetch_what_is_read_unseen(job: Job) -> None:
-    """No look-up announces these, so they are unpacked before the job starts."""
+    """Unpacks what no look-up announces, such as the CUDA driver's cache."""
     if not (job.act and (live := job.cache.live)) or _is_a_worker(job, live):
         return
     for cache in known.OF_EVERY_JOB:
@@ -113,6 +115,7 @@ def _has_graphs(job: Job, live: str) -> bool:
 
 
 def keep_what_is_compiled(job: Job) -> None:
+    """Saves and shares what the job compiles, and keeps the record that `torchkiln why` reads."""
     if not (job.act and (live := job.cache.live)):
         return
     looked_in = [*filter(None, [job.cache.store]), *shared.folders_in(job.env)]

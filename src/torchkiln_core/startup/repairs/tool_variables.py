@@ -107,7 +107,9 @@ def _mend_for(job: Job, tool: str, build: Build) -> bool:
 
 
 def mend(job: Job) -> None:
-    """Trying the tools takes seconds, so a node remembers the settings that they worked with."""
+    """Finds and removes a variable, or an entry of one, that makes gcc, g++, nvcc or ninja fail.
+    The cache remembers settings that passed, and a module system's usual folders need no trial.
+    """
     for entry in filter(None, job.env.get("CPATH", "").split(":")):
         if found := [each for each in _TORCHS_HEADERS if os.path.isdir(f"{entry}/{each}")]:
             job.warn(f"{entry} in CPATH holds {found[0]}, which extensions get in place of torch's")

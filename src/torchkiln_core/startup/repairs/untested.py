@@ -10,6 +10,7 @@ from ..job import Job
 
 
 def name_patches_that_are_off(job: Job) -> None:
+    """Says once if some patches are off, because they were not tested on this torch or Triton."""
     off, packages = [], {}
     for patch in PATCHES.values():
         folder = job.packages.folder_of(patch.package)  # a torch for CPUs has no Triton

@@ -55,6 +55,7 @@ def fewest_compile_workers(usable: int, ranks: int, memory: int) -> int:
 
 
 def size_workers(job: Job) -> None:
+    """Fits the compile workers and MAX_JOBS to this rank's CPUs and memory, unless you set them."""
     cpus, memory, why = share(job.env)
     fewest = fewest_compile_workers(resources.usable()[0], local_ranks(job.env)[0], memory)
     for (name, each, most), least in zip(POOLS, (fewest, 1)):

@@ -112,7 +112,10 @@ def _compiler(subject: Subject, variable: str) -> Reports:
 
 @doctor_check("C compiler", "tools")
 def c(subject: Subject) -> Reports:
-    """Inductor's C++ needs Python.h too, so this is tried for a torch without Triton as well."""
+    """A library builds with Triton's flags.
+
+    Inductor's C++ needs Python.h too, so this is tried for a torch without Triton as well.
+    """
     for report in _compiler(subject, "CC"):
         is_its_own = isinstance(report, Finding) and report.id != "python-h-missing"
         if is_its_own and not subject.package("triton"):
@@ -123,6 +126,7 @@ def c(subject: Subject) -> Reports:
 
 @doctor_check("C++ compiler", "tools")
 def cxx(subject: Subject) -> Reports:
+    """A library builds with Inductor's flags."""
     yield from _compiler(subject, "CXX")
 
 
@@ -139,7 +143,10 @@ def libstdcxx_candidates(subject: Subject) -> list[str]:
 
 @doctor_check("loading", "after")
 def loading(subject: Subject) -> Reports:
-    """Load what was built after torch's own library, which picks the process's libstdc++."""
+    """Those libraries load in a process that has torch.
+
+    They are loaded after torch's own library, which picks the process's libstdc++.
+    """
     if not subject.built or "imported" not in subject.stack:
         yield Skipped("nothing was built" if not subject.built else "torch does not import")
         return
@@ -166,6 +173,7 @@ def torch_mentions(subject: Subject, module: str, text: str) -> bool:
 
 @doctor_check("inductor", "after")
 def inductor_needs(subject: Subject) -> Reports:
+    """torch's headers are there, and `openssl` runs if this torch calls it."""
     torch = subject.package("torch")
     needed = ["include/ATen/ATen.h", "include/c10/util/BFloat16.h"]
     if torch_mentions(subject, "_inductor/codecache.py", "torch/csrc/inductor/cpp_prefix.h"):

@@ -27,6 +27,7 @@ def _compiles(subject: Subject, device: str, edits: Sequence[Edit]) -> bool:
 
 @doctor_check("compile", "compile")
 def small_function(subject: Subject) -> Reports:
+    """A small function compiles in empty caches, for the CPU and any GPU."""
     if subject.faulty or not subject.scratch:
         yield Skipped("mend the above first")
         return

@@ -32,6 +32,7 @@ def observe() -> None:
 
 @doctor_check("driver", "before")
 def library(subject: Subject) -> Reports:
+    """libcuda loads, and is new enough for torch."""
     if not (cuda := subject.release_of("cuda")):
         yield Skipped("this torch has no CUDA")
         return
@@ -82,6 +83,7 @@ def _flag_for_gpus(subject: Subject) -> tuple[tuple[Edit, ...], str]:
 
 @doctor_check("gpu", "import")
 def gpus(subject: Subject) -> Reports:
+    """CUDA starts, and torch was built for the GPU."""
     if "imported" not in subject.stack:
         yield Skipped("torch does not import")
         return
@@ -141,7 +143,7 @@ def _to_the_driver(subject: Subject, kind: str, evidence: str) -> Finding:
 
 @doctor_check("libcuda", "after")
 def linking(subject: Subject) -> Reports:
-    """Triton's own search, and then its own link line."""
+    """A library links against the libcuda that Triton finds, with Triton's own flags."""
     error, found = subject.stack.get("libcuda_error", ""), subject.stack.get("libcuda")
     named = subject.env.get("TRITON_LIBCUDA_PATH")
     if not (error or found) or not subject.release_of("cuda"):

@@ -148,6 +148,7 @@ def _in_an_image(subject: Subject) -> Reports:
 
 @doctor_check("folders", "before")
 def each_folder(subject: Subject) -> Reports:
+    """Each folder that torch, Triton and DeepSpeed would use is tried as compilers use it."""
     if all(map(subject.is_repaired, ("home", "tmpdir", "cache"))):
         yield from _in_an_image(subject)
         return

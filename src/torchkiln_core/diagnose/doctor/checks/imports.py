@@ -139,6 +139,7 @@ def _unexplained(subject: Subject, answer: Answer, error: str) -> Finding:
 
 @doctor_check("torch", "import")
 def stack(subject: Subject) -> Reports:
+    """torch imports. If not, it is tried without each package or library that shadows its own."""
     answer = _attempt(subject)
     if (error := _error(answer)) is not None:
         failure, proof = _unexplained(subject, answer, error), None
@@ -184,6 +185,7 @@ def _pip_line(subject: Subject, kind: str) -> str:
 
 @doctor_check("triton", "import")
 def pair(subject: Subject) -> Reports:
+    """Triton imports, and is the release that torch requires."""
     versions, skew = subject.versions, "torch-triton-version-skew"
     if not versions["cuda"] or any(name in subject.stack for name in _ERRORS):
         yield Skipped("this torch has no CUDA" if not versions["cuda"] else "it does not import")

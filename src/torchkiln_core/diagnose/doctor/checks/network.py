@@ -10,6 +10,7 @@ from ..subject import Subject
 
 @doctor_check("network", "after")
 def network(subject: Subject) -> Reports:
+    """If the node has a fast card, NCCL's libraries load and find it."""
     found, nccl = fabric.find(), fabric.settings(subject.env)
     load = fabric.loader(subject.python, subject.isolated())
     if obstacle := fabric.obstacle(found, nccl, load):

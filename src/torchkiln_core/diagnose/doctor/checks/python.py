@@ -20,6 +20,7 @@ def _leaks(subject: Subject) -> tuple[Edit, ...]:
 
 @doctor_check("python", "python")
 def interpreter(subject: Subject) -> Reports:
+    """Python starts, and has torch 2.0 or later."""
     answer = first = subject.ask("layout")
     if not answer.fields and (leaks := _leaks(subject)):
         answer = subject.ask("layout", edits=leaks)
@@ -45,6 +46,7 @@ def interpreter(subject: Subject) -> Reports:
 
 @doctor_check("user", "before")
 def user(subject: Subject) -> Reports:
+    """The uid has a name."""
     uid = os.getuid()
     if not subject.facts["user"]:
         evidence = f"uid {uid} has no passwd entry, and USER is not set"

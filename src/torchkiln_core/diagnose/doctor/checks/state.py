@@ -62,6 +62,7 @@ def _is_guarded(subject: Subject) -> bool:
 
 @doctor_check("caches", "tools")
 def caches(subject: Subject) -> Reports:
+    """No cached file is damaged, and no build has left its lock. An image mends both itself."""
     if _is_guarded(subject):
         yield Skipped("torchkiln's guards mend damage as they meet it")
         return
@@ -93,6 +94,7 @@ def caches(subject: Subject) -> Reports:
 
 @doctor_check("shared memory", "after")
 def shared_memory(subject: Subject) -> Reports:
+    """`/dev/shm` is large enough for a job."""
     try:
         space = os.statvfs("/dev/shm")
     except OSError:
@@ -110,6 +112,7 @@ def shared_memory(subject: Subject) -> Reports:
 
 @doctor_check("compile workers", "before")
 def compile_workers(subject: Subject) -> Reports:
+    """The compile workers fit the job's CPUs and memory."""
     (name, each, most), seen = workers.POOLS[0], len(os.sched_getaffinity(0))
     cpus, memory, why = workers.share(subject.env)
     fit, named = workers.pool_size(cpus, memory, each, most), subject.env.get(name)

@@ -84,6 +84,7 @@ def _wrong_results(subject: Subject, variable: str, taken: str, served: Sequence
 
 @doctor_check("ptxas", "after")
 def assembler(subject: Subject) -> Reports:
+    """Triton's ptxas assembles a kernel, and has no known fault on this GPU."""
     chosen, error = subject.stack.get("ptxas"), subject.stack.get("ptxas_error")
     if not (chosen or error) or not subject.release_of("cuda"):
         yield Skipped("there is no Triton to ask")
@@ -153,7 +154,10 @@ def _try_nvcc(
 
 @doctor_check("nvcc", "tools")
 def nvcc(subject: Subject) -> Reports:
-    """The system's own nvcc, which nobody has asked for, need not suit every venv on it."""
+    """nvcc builds a file. Only extensions need it.
+
+    The system's own nvcc, which nobody has asked for, need not suit every venv on it.
+    """
     named = subject.env.get("CUDA_HOME") or subject.env.get("CUDA_PATH")
     is_the_systems = probes.cuda_home(subject.env) in ("/usr", "/usr/local", "/usr/local/cuda")
     for report in _nvcc(subject):
@@ -223,6 +227,7 @@ def _ninja_builds(subject: Subject) -> Reports:
 
 @doctor_check("ninja", "tools")
 def ninja(subject: Subject) -> Reports:
+    """ninja runs. Only extensions need it."""
     if (result := probes.run(["ninja", "--version"], subject.isolated())).ok:
         yield from _ninja_builds(subject) if subject.scratch else ()
         yield Passed(f"version {result.stdout.strip()}")
@@ -242,6 +247,7 @@ def ninja(subject: Subject) -> Reports:
 
 @doctor_check("libaio", "tools")
 def libaio(subject: Subject) -> Reports:
+    """If DeepSpeed is installed, libaio links."""
     if not subject.package("deepspeed") or "CC" not in subject.compilers:
         yield Skipped("only DeepSpeed needs it")
         return
