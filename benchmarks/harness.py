@@ -91,11 +91,12 @@ class Row:
     ours: list[Figures]
 
     def line(self) -> str:
-        """Each side's median, with its least and its most, and the ratio of the medians."""
-        cells, medians = [], []
-        for side in (self.baseline, self.ours):
-            values = [run[self.figure] for run in side]
-            medians.append(statistics.median(values))
-            cells.append(f"{medians[-1]:.2f} ({min(values):.2f} to {max(values):.2f})")
-        ratio = f"{medians[0] / medians[1]:.2f}x"
-        return f"| {' | '.join([self.measure, self.figure, *cells, ratio])} |"
+        """Each ratio is of one round, since a host's speed drifts between rounds."""
+        theirs, ours = ([run[self.figure] for run in side] for side in (self.baseline, self.ours))
+        ratios = [their / our for their, our in zip(theirs, ours, strict=True)]
+        cells = [self.measure, self.figure, *map(_median_and_range, (theirs, ours, ratios))]
+        return f"| {' | '.join(cells)} |"
+
+
+def _median_and_range(values: Sequence[float]) -> str:
+    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
