@@ -35,3 +35,14 @@ def test_another_users_list_leads_nowhere_outside_the_image(path, ranges):
 )
 def test_only_a_packed_or_remote_image_is_read_ahead(image, block_size, is_slow):
     assert is_slow_to_read({"APPTAINER_CONTAINER": image}, block_size) == is_slow
+
+
+def test_a_job_that_has_read_more_of_the_same_library_keeps_a_new_list(tmp_path, monkeypatch):
+    def kept_after_reading(blocks):
+        monkeypatch.setattr(block_lists, "_of_libraries", lambda: {"/opt/cudnn.so": range(blocks)})
+        block_lists.record(tmp_path)
+        return [path.read_text() for path in block_lists.lists_in(tmp_path)]
+
+    monkeypatch.setattr(block_lists, "of_modules", lambda: {"/opt/a.pyc": range(1)})
+    assert len(kept_after_reading(10)) == len(kept_after_reading(12)) == 1
+    assert "/opt/a.pyc\t0-0\n/opt/cudnn.so\t0-899\n" in kept_after_reading(900)

@@ -10,7 +10,7 @@ import contextlib
 import os
 import sys
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from ..util.files import write_atomically
@@ -18,8 +18,9 @@ from . import layout
 
 BLOCK = 128 << 10  # squashfs unpacks this much for any read
 FOLDER = "reads"
-MOST_LISTS = 2
-Blocks = Mapping[str, Iterable[int]]  # by file; one with none is only looked up
+MOST_LISTS = 8  # one script may run several models; what lists have in common is read once
+_ROUGH_BLOCKS = 100
+Blocks = Mapping[str, Collection[int]]  # by file; one with none is only looked up
 
 
 def _is_in_image(path: str) -> bool:
@@ -87,11 +88,12 @@ def key() -> str:
 
 def record(live: Path) -> str:
     """Keep this process's list in the live cache, and return its name there."""
-    text = text_of({**_of_libraries(), **of_modules()})
-    # Named by its rough size, so that like jobs do not add a list each.
-    name = f"{FOLDER}/{key()}/{len(text.splitlines()) // 100}.txt"
+    blocks: Blocks = {**of_modules(), **_of_libraries()}  # the GPU's libraries are needed last
+    # Named by its rough size, so that like jobs do not add a list each. It counts blocks and not
+    # files, since the first steps read more of the same libraries after a first list was kept.
+    name = f"{FOLDER}/{key()}/{sum(map(len, blocks.values())) // _ROUGH_BLOCKS}.txt"
     if not (live / name).exists():
-        write_atomically(live / name, text)
+        write_atomically(live / name, text_of(blocks))
     return name
 
 
