@@ -84,6 +84,28 @@ def test_apptainer_keeps_the_home_and_logins_from_an_image_in_a_registry(logins)
     assert "--unset=HF_TOKEN" in run.command_line(invocation)
 
 
+@pytest.mark.parametrize(
+    "engine", [Oci("docker", "/nonexistent", "1"), Apptainer("apptainer", "1")]
+)
+def test_an_image_from_elsewhere_sees_no_folder_that_holds_the_cache(engine, tmp_path, monkeypatch):
+    (cache := tmp_path / "cache").mkdir()
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("SLURM_TMPDIR", str(scratch))
+
+    def sources(**more):
+        name = "example.org/them" if isinstance(engine, Oci) else "docker://example.org/them"
+        given = {"gpu": False, "cache": cache, "binds": [], "env": [], "engine_options": []}
+        launch = run.launch_for(Target(engine, name, "x"), ["python"], **given, **more)
+        return {bind.target: Path(bind.source) for bind in launch.binds}
+
+    assert sources(trust=True)["/cache"] == cache
+    places = {"/cache": cache}
+    if isinstance(engine, Apptainer):
+        places |= {str(scratch): scratch, "/tmp": Path("/tmp"), "/var/tmp": Path("/var/tmp")}
+    for inside, folder in places.items():
+        assert sources()[inside].parent == folder / f"torchkiln-{os.geteuid()}"
+
+
 def test_binds(tmp_path):
     (odd := tmp_path / "a:b").mkdir()
     assert run.parse_bind(str(odd)) == Bind(odd, str(odd), writable=True)

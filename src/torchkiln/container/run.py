@@ -16,7 +16,7 @@ from torchkiln.container.target import Target
 from torchkiln.engines import Bind, Launch, Oci
 from torchkiln.engines.launch import Attached, Invocation, container_name
 from torchkiln.util import this_machine
-from torchkiln_core.cache.roots import SCRATCH_VARIABLES
+from torchkiln_core.cache import roots
 from torchkiln_core.image import layout
 from torchkiln_core.util.errors import KilnError, say
 from torchkiln_core.util.process import announce
@@ -55,12 +55,36 @@ def _workdir() -> Bind:
     return Bind(here, "/work" if hides else str(here), writable=True)
 
 
-def _cache_volume(target: Target, is_trusted: bool) -> str:
+def _name_of_its_own_cache(target: Target) -> str:
     """Another's image must not read the code that your jobs compiled, or put its own there."""
-    if is_trusted:
-        return "torchkiln-cache"
     repository = re.sub(r"(:[\w.-]+)?(@.*)?$", "", target.image)
     return f"torchkiln-cache-{hashlib.sha256(repository.encode()).hexdigest()[:8]}"
+
+
+def _its_own_part_of(root: str, target: Target) -> Path:
+    """What an image from elsewhere gets in place of a folder that may hold your cache."""
+    if not (private := roots.private_folder(root)):
+        raise KilnError(f"{root} {roots.why_not_private(root)}", "Mend that, or add --trust.")
+    try:
+        for folder in (Path(private), part := Path(private, _name_of_its_own_cache(target))):
+            folder.mkdir(0o700, exist_ok=True)
+    except OSError as error:
+        cause = f"{root} can't be written: {error.strerror}"
+        raise KilnError(cause, "Name another folder, or add --trust.") from error
+    return part
+
+
+def _scratch_folders(target: Target, is_trusted: bool) -> list[Bind]:
+    """Under Apptainer the cache goes to the job's own disk, or else to the host's /tmp."""
+    named = {os.environ.get(name, "") for name in roots.SCRATCH_VARIABLES}
+    folders = named - {"/tmp"} if is_trusted else named | {"/tmp", "/var/tmp"}
+    usable = [
+        folder for folder in sorted(folders) if os.path.isabs(folder) and os.path.isdir(folder)
+    ]
+    if is_trusted:
+        return [Bind(Path(folder), folder, writable=True) for folder in usable]
+    writable = (folder for folder in usable if os.access(folder, os.W_OK))
+    return [Bind(_its_own_part_of(folder, target), folder, writable=True) for folder in writable]
 
 
 def launch_for(
@@ -91,11 +115,9 @@ def launch_for(
     asked = {name: value for name, value in variables.items() if value is not None}
     shown = {name: value for name, value in os.environ.items() if name not in withheld}
     shared_caches, given = host_settings.for_shared_caches(shown | asked)
-    mounts = [*shared_caches, workdir]
-    if not is_oci:  # so that the cache finds the job's own disk
-        folders = {os.environ.get(name, "") for name in SCRATCH_VARIABLES} - {"/tmp"}
-        usable = (f for f in sorted(folders) if os.path.isabs(f) and os.path.isdir(f))
-        mounts += [Bind(Path(folder), folder, writable=True) for folder in usable]
+    # These come first, since the working folder may lie inside one.
+    mounts = [] if is_oci else _scratch_folders(target, is_trusted)
+    mounts += [*shared_caches, workdir]
     if live_code and target.project:
         mounts += [Bind(target.project, layout.PROJECT, writable=True), *origin.neighbours]
     from_host = [host_settings.for_downloads()]
@@ -106,17 +128,19 @@ def launch_for(
         given |= {name: value for name, value in settings.items() if name not in variables}
     given = asked | given
     if cache:
+        cache = cache if is_trusted else _its_own_part_of(str(cache), target)
         mounts.append(Bind(cache, layout.CACHE_VOLUME, writable=True))
         given.setdefault("TORCHKILN_CACHE", layout.CACHE_VOLUME)
     mounts += map(parse_bind, binds)
     by_target = {bind.target: bind for bind in mounts}
     by_name = dict.fromkeys((*host_settings.passed_on(), *variables))
     has_cache = layout.CACHE_VOLUME in by_target
+    volume = "torchkiln-cache" if is_trusted else _name_of_its_own_cache(target)
     attached = Attached(
         workdir.target,
         terminal=sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty(),
         passed_on=[name for name in by_name if name not in given and name not in withheld],
-        cache_volume=None if has_cache else _cache_volume(target, is_trusted),
+        cache_volume=None if has_cache else volume,
         options=engine_options,
         withheld=withheld,
     )
