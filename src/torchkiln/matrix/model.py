@@ -104,7 +104,7 @@ class Entry(_Strict):
     deepspeed: Release | None = Field(
         default=None,
         description="A DeepSpeed for the scenario `deepspeed-cache`, which jobs can't import. By "
-        "default none, and the scenario is skipped. It needs a torch from a wheel.",
+        "default none: the scenario then needs the image's own. It takes a torch from a wheel.",
     )
     debian: Suite | None = Field(
         default=None,
