@@ -1,6 +1,7 @@
 """The patches in each variant's image, and the recorded keys in a derived one."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -42,8 +43,23 @@ def test_each_patch_earns_its_place(oci, built, variant):
     assert {each["status"] for each in listed} <= {"on", "not-needed"}
     controls = run(oci, image, "python /scripts/patch_controls.py --thorough").stdout
     print(controls)
-    for each in listed:
-        assert each["status"] != "on" or f"passed {each['id']} (on)" in controls
+    for name in (each["id"] for each in listed if each["status"] == "on"):
+        assert re.search(rf"(?m)^(passed {name} \(on\)|skipped {name} .*needs a GPU)", controls)
+    check_finds_a_fault_and_the_obstacles(oci, image)
+
+
+def check_finds_a_fault_and_the_obstacles(oci, image):
+    def report(script):
+        line = f"cd /tmp; torchkiln check --json --steps=6 -- python /scripts/checked/{script} || :"
+        return json.loads(run(oci, image, line).stdout)
+
+    right = report("endless.py")
+    assert [function["status"] for function in right["functions"]] == ["right"]
+    assert {each["kind"] for each in right["obstacles"]} == {"graph-break", "recompile", "fallback"}
+    [function] = report("wrong_gradient.py")["functions"]
+    assert function["speed"]["compile_seconds"] > 0
+    # The newest releases have mended that fault.
+    assert function["status"] == "right" or function["fault"]["stage"] == "Inductor"
 
 
 KEY = "python -c 'from triton.runtime.cache import triton_key; print(triton_key())'"

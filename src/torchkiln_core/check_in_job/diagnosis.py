@@ -88,6 +88,11 @@ class Diagnosis:
     def _cure(self) -> str | None:
         for cure in _CURES:
             keywords = {**self.keywords, **cure}
+            if (
+                not cure.get("options", {}).keys()
+                <= torch._inductor.config.get_config_copy().keys()
+            ):
+                continue  # this release lacks the setting
             if "options" in cure:
                 keywords = with_options(self.keywords, cure["options"])
             if self.replay(keywords):

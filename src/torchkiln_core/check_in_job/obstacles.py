@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..crosscheck.graph import is_the_users
 
 BREAK, RECOMPILE, FALLBACK = "graph-break", "recompile", "fallback"
 _RESUMES = "torch_dynamo_resume_in_"  # the name of the rest of a function, after a break
+_handed_over: list[Any] = []
 
 
 @dataclass
@@ -39,18 +40,41 @@ def _users_line(stack: Sequence[traceback.FrameSummary]) -> str | None:
     return f"{frames[-1].filename}:{frames[-1].lineno}" if frames else None
 
 
+def _keep_figures() -> None:
+    """torch 2.2 keeps no figures of its compiles. It hands them to a function that does nothing."""
+    if hasattr(torch._dynamo.utils, "set_compilation_metrics_limit"):
+        torch._dynamo.utils.set_compilation_metrics_limit(1 << 16)
+    else:
+        torch._dynamo.convert_frame.log_compilation_event = _handed_over.append
+
+
 def take_from_torch() -> tuple[list[Any], list[Any]]:
     """Its figures for each compile, and its graph breaks, since this was last called."""
     utils = torch._dynamo.utils
-    taken = list(map(vars, utils.get_compilation_metrics())), list(utils.graph_break_reasons)
-    utils.clear_compilation_metrics()
+    figures = utils.get_compilation_metrics() if hasattr(utils, "get_compilation_metrics") else []
+    taken = list(map(vars, [*figures, *_handed_over])), list(utils.graph_break_reasons)
+    if figures:
+        utils.clear_compilation_metrics()
+    _handed_over.clear()
     utils.graph_break_reasons.clear()
     return taken
 
 
+def _seconds_of(figures: Mapping[str, Any]) -> float:
+    if microseconds := figures.get("duration_us"):  # from torch 2.6
+        return float(microseconds / 1e6)
+    return float(figures.get("entire_frame_compile_time_s") or 0)
+
+
+def _is_a_recompile(figures: Mapping[str, Any]) -> bool:
+    if compile_id := figures.get("compile_id"):
+        return not str(compile_id).endswith("/0")
+    return bool(figures.get("cache_size"))
+
+
 class Obstacles:
     def __init__(self) -> None:
-        torch._dynamo.utils.set_compilation_metrics_limit(1 << 16)
+        _keep_figures()
         self._found: dict[tuple[str, str], Obstacle] = {}
         self._seconds: dict[str, float] = {}  # of compiling each function, by its first line
 
@@ -68,14 +92,14 @@ class Obstacles:
                 self._add(BREAK, line, each.reason)
         total = 0.0
         for each in compiles:
-            total += (seconds := (each.get("duration_us") or 0) / 1e6)
+            total += (seconds := _seconds_of(each))
             if not (name := each.get("co_name")):  # a backward pass
                 continue
             line = f"{each['co_filename']}:{each['co_firstlineno']}"
             self._seconds[line] = self._seconds.get(line, 0.0) + seconds
             if each.get("fail_reason"):
                 self._add(FALLBACK, line, each["fail_reason"], seconds)
-            elif not str(each.get("compile_id")).endswith("/0"):
+            elif _is_a_recompile(each):
                 self._add(RECOMPILE, line, each.get("recompile_reason"), seconds)
             elif name.startswith(_RESUMES) and (BREAK, line) in self._found:
                 self._found[BREAK, line].seconds += seconds

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-torch._dynamo.config.recompile_limit = 2
+torch._dynamo.config.cache_size_limit = 2  # every release knows it by this name
 
 
 def save(*_):
