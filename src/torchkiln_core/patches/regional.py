@@ -50,12 +50,15 @@ class _ByBlocks:
         return (self._eager if self._are_alike else self._whole)(*args, **kwargs)
 
 
-def _traceable(block: Any) -> Any:
-    """Dynamo starts at no function of torch's own."""
-    from torch._dynamo.external_utils import wrap_inline
+def _call_block(block: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return type(block)._call_impl(block, *args, **kwargs)
 
-    is_torchs = type(block).forward.__module__.startswith("torch.")
-    return wrap_inline(block._call_impl) if is_torchs else block._call_impl
+
+def _compiled(block: Any, compile_with: Function) -> Any:
+    """Dynamo starts at no function of torch's own, so such a block is an argument of ours."""
+    if type(block).forward.__module__.startswith("torch."):
+        return functools.partial(compile_with(_call_block), block)
+    return compile_with(block._call_impl)
 
 
 def _by_blocks(torch: Any, compile_whole: Function) -> Function:
@@ -69,7 +72,8 @@ def _by_blocks(torch: Any, compile_whole: Function) -> Function:
         # DataParallel's copies of a block would all run the compiled code of the first.
         if isinstance(module, torch.nn.DataParallel) or not (blocks := like_blocks(module)):
             return whole
-        compiled = {block: compile_whole(_traceable(block), **keywords) for block in blocks}
+        compile_with = functools.partial(compile_whole, **keywords)
+        compiled = {block: _compiled(block, compile_with) for block in blocks}
         if is_in_place:
             return _ByBlocks(model, whole, compiled).call
         whole.forward = _ByBlocks(model, whole.forward, compiled).call

@@ -6,6 +6,7 @@ matrix products, which need no generated kernel and so compile in a moment.
 
 import functools
 import os
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -259,12 +260,13 @@ def fake_kernel(is_edited):
 
 
 def fallback(is_edited):
-    from torch._inductor.lowering import make_fallback
+    from torch._inductor import lowering
 
     if hasattr(config := codecache().config, "fallback_by_default"):
         config.fallback_by_default = False
     if is_edited:
-        make_fallback(aten.mm.default, warn=False, override_decomp=True)
+        with mock.patch.object(lowering, "decompositions", {}):  # it refuses to have both
+            lowering.make_fallback(aten.mm.default, warn=False)
     _, sources = torch._inductor.utils.run_and_get_code(torch.compile(lambda x: x @ x), matrix())
     return ("extern_kernels.mm" in sources[0]) != is_edited
 
