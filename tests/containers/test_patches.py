@@ -13,6 +13,12 @@ from torchkiln.matrix import load_matrix
 
 pytestmark = pytest.mark.full(part="patches")
 SCRIPTS = Bind(ROOT / "tests/torch/scripts", "/scripts")
+CASES_FOR_ANY_RELEASE = [
+    "the_fastest_right_way_is_chosen_and_the_users_line_is_named",
+    "a_wrong_call_changes_its_inputs_only_as_eager_would",
+    "a_compiled_optimizer_is_checked_and_cured",
+    "a_tensor_that_gets_other_memory_is_changed_once",
+]
 
 
 @pytest.fixture
@@ -46,6 +52,7 @@ def test_each_patch_earns_its_place(oci, built, variant):
     for name in (each["id"] for each in listed if each["status"] == "on"):
         assert re.search(rf"(?m)^(passed {name} \(on\)|skipped {name} .*needs a GPU)", controls)
     check_finds_a_fault_and_the_obstacles(oci, image)
+    run(oci, image, f"python /scripts/cross_check_cases.py {' '.join(CASES_FOR_ANY_RELEASE)}")
 
 
 def check_finds_a_fault_and_the_obstacles(oci, image):

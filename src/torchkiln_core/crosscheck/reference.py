@@ -136,6 +136,7 @@ class Reference:
         memory.require_room(gpus, 0, 2 * needed if wider else needed)
         args = self.inputs.fresh(change)
         leaves = self._with_leaves(args) if arriving else {}
+        given = {position: storage_id(args[position]) for position in self.inputs.layouts}
         protected = {storage_id(region.live) for region in regions}
         watch = Watch(gpus, protected, filler=1 if change else None)
         drawing, of_the_job = AsInductor(self.facts.seeds), random_numbers.state_of(gpus)
@@ -152,6 +153,9 @@ class Reference:
         finally:
             if self.facts.is_random or watch.has_drawn:
                 random_numbers.restore(gpus, of_the_job)
+        # Each release of torch has its own operator for `tensor.data = other`.
+        if any(storage_id(args[position]) != before for position, before in given.items()):
+            raise Unchecked("it gives a tensor other memory, which could not be undone")
         for gpu in gpus:  # a copy to the host may still be on its way
             torch.cuda.current_stream(gpu).synchronize()
         self.facts.seeds = self.facts.seeds or dict(drawing.used)

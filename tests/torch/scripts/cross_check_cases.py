@@ -353,6 +353,14 @@ def what_cannot_be_compared_still_runs_once_and_raises_no_alarm():
         torch.compile(lambda: region())()
     assert weight.eq(1).all()
 
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.bfloat16, torch.Tensor.float):
+        loss = torch.compile(lambda x: (9 * x).sin().sum())(hidden.detach().requires_grad_())
+    loss.backward()
+    assert "cured" not in statuses(), CHECKS
+
+
+@case
+def a_tensor_that_gets_other_memory_is_changed_once():
     def decay(average):
         average.data = average.data * 0.5
 
@@ -360,11 +368,6 @@ def what_cannot_be_compared_still_runs_once_and_raises_no_alarm():
     with torch.autograd.graph.save_on_cpu():
         torch.compile(decay)(average)
     assert average.eq(0.5).all()
-
-    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.bfloat16, torch.Tensor.float):
-        loss = torch.compile(lambda x: (9 * x).sin().sum())(hidden.detach().requires_grad_())
-    loss.backward()
-    assert "cured" not in statuses(), CHECKS
 
 
 @contextlib.contextmanager
