@@ -52,7 +52,10 @@ def test_each_patch_earns_its_place(oci, built, variant):
     for name in (each["id"] for each in listed if each["status"] == "on"):
         assert re.search(rf"(?m)^(passed {name} \(on\)|skipped {name} .*needs a GPU)", controls)
     check_finds_a_fault_and_the_obstacles(oci, image)
-    run(oci, image, f"python /scripts/cross_check_cases.py {' '.join(CASES_FOR_ANY_RELEASE)}")
+    cases = list(CASES_FOR_ANY_RELEASE)
+    if variant != "cu121":  # torch 2.2 itself can't compile inside a checkpoint
+        cases.append("a_wrong_graph_inside_a_checkpoint_is_cured")
+    run(oci, image, f"python /scripts/cross_check_cases.py {' '.join(cases)}")
 
 
 def check_finds_a_fault_and_the_obstacles(oci, image):

@@ -18,6 +18,7 @@ from .safety import Unchecked
 _is_compiling = getattr(torch.compiler, "is_compiling", torch._dynamo.is_compiling)  # in torch 2.2
 _MOST_AWAITING = 2048  # calls, as of a recurrent cell, before any backward pass has come
 _REMEDY = "in the fastest way that proves right, and this step got eager's gradients"
+_HOOKS_INTERFERE = "hooks that are not known to be torch's may change the tensors that it saves"
 Gradients = Sequence[Any]
 
 
@@ -29,13 +30,17 @@ class BackwardWatch:
         self._awaiting: weakref.WeakSet[Call] = weakref.WeakSet()
         self._unanswered = 0
 
+    def give_up_if_hooks_interfere(self) -> None:
+        if safety.may_alter_saved_tensors():
+            self._progress.give_up(Unchecked(_HOOKS_INTERFERE))
+
     def _require_hope(self) -> None:
         self._unanswered += 1
         abandoned = self._unanswered - len(self._awaiting)
         if abandoned > MOST_WITHOUT_AN_ANSWER or self._unanswered > _MOST_AWAITING:
             raise Unchecked("no backward pass came, or only with zeros or an overflow")
         if safety.may_alter_saved_tensors():
-            raise Unchecked("hooks of the job's own may change the tensors that it saves")
+            raise Unchecked(_HOOKS_INTERFERE)
         if getattr(torch._dynamo.config, "compiled_autograd", False):
             raise Unchecked("compiled autograd makes its backward pass")
 

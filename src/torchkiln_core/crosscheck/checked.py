@@ -63,6 +63,10 @@ class CheckedGraph(Around):
         with self._lock:
             results = None
             while results is None:
+                # A cure whose gradients can't be checked gives way to eager. That must come before
+                # the call, since a checkpoint has to repeat the call in the same way.
+                if progress.verdict.way and progress.gradients_due and has_hooks:
+                    self._backward.give_up_if_hooks_interfere()
                 self._follow_the_verdict()
                 is_captured = self._graph.gpus and torch.cuda.is_current_stream_capturing()
                 if is_captured or self._awaits_real_data(args):

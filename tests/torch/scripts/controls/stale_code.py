@@ -286,7 +286,9 @@ def another_default_dtype_gets_another_graph():
     assert not stale_among([default_dtype]), "stale"
 
 
-@control("float-arguments", "an earlier limit", exists=TORCH >= (2, 5), bites=ALL_BITE)
+@control(
+    "float-arguments", "an earlier limit", exists=TORCH >= (2, 5), bites=(2, 7) <= TORCH <= (2, 11)
+)
 def a_float_argument_is_never_an_earlier_calls():
     def limited(x, limit):
         gate, linear = x.chunk(2)
