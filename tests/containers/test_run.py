@@ -71,13 +71,20 @@ def test_a_signal_reaches_the_job(target, handler, statuses):
 
 
 def test_the_printed_line_works_and_has_the_cache(target, tmp_path):
-    done = torchkiln("run", target, "--cache", tmp_path, "--print", "--", "touch", "/cache/it's")
+    flags = ["--trust", "--cache", tmp_path, "--print"]
+    done = torchkiln("run", target, *flags, "--", "touch", "/cache/it's")
     assert list(tmp_path.iterdir()) == []
     subprocess.run(done.stdout, shell=True, check=True, stdin=subprocess.DEVNULL)
     assert (tmp_path / "it's").exists()
     assert {"--gpus=all", "--device=nvidia.com/gpu=all", "--nv"} & set(
         shlex.split(torchkiln("run", target, "--gpu", "--print").stdout)
     )
+
+
+def test_an_image_from_elsewhere_keeps_a_cache_of_its_own_and_cannot_see_yours(target, tmp_path):
+    (tmp_path / "yours").touch()
+    command = ["run", target, "--cache", tmp_path, "--", "sh", "-c", "ls /cache; touch /cache/its"]
+    assert [torchkiln(*command).stdout for _ in range(2)] == ["", "its\n"]
 
 
 def test_the_host_verifies_an_image_and_fails_a_derived_one(small_image, shell, derive):

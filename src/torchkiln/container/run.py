@@ -67,7 +67,7 @@ def _its_own_part_of(root: str, target: Target) -> Path:
         raise KilnError(f"{root} {roots.why_not_private(root)}", "Mend that, or add --trust.")
     try:
         for folder in (Path(private), part := Path(private, _name_of_its_own_cache(target))):
-            folder.mkdir(0o700, exist_ok=True)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
     except OSError as error:
         cause = f"{root} can't be written: {error.strerror}"
         raise KilnError(cause, "Name another folder, or add --trust.") from error
