@@ -46,7 +46,8 @@ _add("function-arguments", "func-grad-ignores-backward", back_end="aot_eager")
 _add("function-results", "function-updates-result", back_end="aot_eager")
 _add("second-derivatives", "gradient-penalty-lost", back_end="aot_eager")
 _add("explicit-rounding", "bfloat16-residual-lost")
-_add("overlapping-inputs", "overlap-not-noticed")
+# In torch 2.6 this fault lies in the cache's key alone, which `state-key` mends.
+_add("overlapping-inputs", "overlap-not-noticed", bites=TORCH != (2, 6))
 _add("self-copies", "shift-through-clone", bites=(2, 5) <= TORCH < (2, 16))
 _add("outer-derivatives", "tangent-dropped")
 for name in (
