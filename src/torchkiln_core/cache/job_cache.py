@@ -74,17 +74,19 @@ class JobCache:
 
     def fetch_unseen(self, folder: str, beside: str | None = None) -> None:
         """Unpack a cache that announces no look-up. A job that shares has it in its own folder."""
+        if not self.unpacker or (request := f"{folder} beside {beside}") in self._asked:
+            return
+        self._asked.add(request)
         for store in [each for each in self.stores if each.holding(beside or folder)]:
             # What lies in that folder is taken for this job's work, so nothing private may.
-            if self.unpacker and (store.is_shared or not self.own_folder):
+            if store.is_shared or not self.own_folder:
                 take = partial(self.unpacker.take, key=folder, root=self.own_folder, beside=beside)
                 self._fetch_from(store, take)
 
     def fetch_graph(self, key: str) -> None:
         """With what cuDNN compiled for it, which may be older than all that the start unpacked."""
-        if key not in self._asked:
-            self.fetch(key)
-            self.fetch_unseen("driver", beside=key)
+        self.fetch(key)
+        self.fetch_unseen("driver", beside=key)
 
     def save_with(self, autosave: Autosave, *, is_a_worker: bool) -> None:
         """Save whenever compiling pauses, and when the process exits.

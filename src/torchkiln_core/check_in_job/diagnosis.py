@@ -86,13 +86,11 @@ class Diagnosis:
         return None
 
     def _cure(self) -> str | None:
+        known = torch._inductor.config.get_config_copy()
         for cure in _CURES:
-            keywords = {**self.keywords, **cure}
-            if (
-                not cure.get("options", {}).keys()
-                <= torch._inductor.config.get_config_copy().keys()
-            ):
+            if any(name not in known for name in cure.get("options", ())):
                 continue  # this release lacks the setting
+            keywords = {**self.keywords, **cure}
             if "options" in cure:
                 keywords = with_options(self.keywords, cure["options"])
             if self.replay(keywords):
