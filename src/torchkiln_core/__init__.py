@@ -3,4 +3,4 @@
 Standard library and torch only, Python 3.9 and later, relative imports throughout.
 """
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
