@@ -32,10 +32,10 @@ def require_image(engine):
         assert torchkiln("build", "cu130", "--engine", engine).returncode == 0
 
 
-def test_the_readmes_line_compiles_and_then_starts_warm(tmp_path):
+def test_the_manuals_docker_line_compiles_and_then_starts_warm(tmp_path):
     require_image("docker")
     (tmp_path / "train.py").write_text(TRAIN)
-    line = re.search(r"docker run .*\\\n.*", (ROOT / "README.md").read_text())[0]
+    line = re.search(r"docker run .*\\\n.*", (ROOT / "docs/running.md").read_text())[0]
     line = line.replace("torchkiln-cache:", f"{tmp_path}/cache:")  # not the user's own volume
     said = [subprocess.check_output(line, shell=True, cwd=tmp_path, text=True) for _ in range(2)]
     assert [each.split()[-1] != "0" for each in said] == [True, False]

@@ -44,8 +44,8 @@ def test_cu130_is_certified():
 
 def test_cu130_is_right_on_the_gpu_where_the_stock_wheels_are_wrong():
     checks, known = FOUND["cu130"].checks_by_id, miscompiles_of("cu130")
-    assert known["integer-max"]["status"] == known["modulated-norm-gradient"]["status"] == "avoided"
-    assert known["integer-max-nvcc"]["status"] == "present"
+    for name in ("integer-max", "integer-max-nvcc", "modulated-norm-gradient"):
+        assert known[name]["status"] == "avoided"
     assert checks["operators"].figures["operators"] >= 600
     assert checks["operators"].figures["wrong_upstream"] == {}
     assert "DeepSpeed trained a compiled model on cuda" in checks["deepspeed-cache"].detail
