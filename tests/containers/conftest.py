@@ -162,8 +162,7 @@ def watched(oci, derive, image):
 def certify(tmp_path):
     """Certify through the command line. Returns the certificate and its checks by id."""
 
-    def certify(target, *flags, only=(), env=None):
-        out = tmp_path / "out"
+    def certify(target, *flags, only=(), env=None, out=tmp_path / "out"):
         done = torchkiln(
             "certify", target, "--out", out, *flags, *(f"--only={n}" for n in only), env=env
         )

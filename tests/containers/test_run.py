@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 import yaml
-from support import ROOT, TORCHKILN, checks_of, read_certificate, torchkiln
+from support import ROOT, TORCHKILN, checks_of, read_certificate, torchkiln, write_files
 
 from torchkiln.build.bake import _into_sif
 from torchkiln.build.sif import _mksquashfs
@@ -207,8 +207,7 @@ def test_an_apptainer_that_cannot_open_zstd(small_image, small_sif, tmp_path):
     made, baked = tmp_path / "made.sif", tmp_path / "baked.sif"
     assert torchkiln("sif", small_image, "--out", made, env=old).returncode == 0
     # A newer Apptainer bakes it, and the old one can still open the result.
-    (tmp_path / "seeds/cache").mkdir(parents=True)
-    (tmp_path / "seeds/cache/one.zip").touch()
+    write_files(tmp_path, {f"seeds{layout.BAKED_SNAPSHOTS}/cache/one.zip": ""})
     _into_sif(find_apptainer(), made, tmp_path / "seeds", baked)
     done = torchkiln(
         "run", baked, "--", "ls", f"{layout.BAKED_SNAPSHOTS}/cache", env=old, cwd=tmp_path

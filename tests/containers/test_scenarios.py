@@ -60,7 +60,9 @@ def test_every_scenario_and_control_on_docker(certify, image):
 def test_every_scenario_and_control_on_podman(certify, image):
     assert shutil.which("podman"), "install Podman for the full tests"
     assert torchkiln("build", "cu130", "--engine=podman").returncode == 0
-    assert_all_pass(certify("cu130", "--engine=podman", "--controls", only=SCENARIOS)[1], SCENARIOS)
+    out = ROOT / "dist/cu130-controls"  # a release keeps it
+    _, checks = certify("cu130", "--engine=podman", "--controls", only=SCENARIOS, out=out)
+    assert_all_pass(checks, SCENARIOS)
 
 
 @pytest.mark.full(part="apptainer")
