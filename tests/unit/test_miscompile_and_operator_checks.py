@@ -90,6 +90,13 @@ def test_a_declared_exception_is_named_and_never_counted():
         assert "memory" in check.figures["exceptions"]["empty float32"]
 
 
+@pytest.mark.parametrize("kind", ["efficient", "flash"])
+def test_attentions_unwritten_seed_cannot_fail_a_certificate_by_chance(kind):
+    names = [f"torch.ops.aten._{kind}_attention_forward", *NAMES]
+    check = operators.conclude(compared(1, WRONG, names), compared(0, RIGHT, names), "cuda")
+    assert (check.status, check.figures["wrong_upstream"]) == ("passed", {})
+
+
 def test_an_operator_that_crashes_only_with_the_repairs_fails():
     ours = compared(0, RIGHT) | {NAMES[0]: {"any": Outcome(NOT_RUN, "killed by SIGSEGV")}}
     assert "SIGSEGV" in operators.conclude(ours, compared(0, RIGHT), "cpu").detail

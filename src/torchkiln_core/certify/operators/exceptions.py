@@ -14,7 +14,10 @@ INCOMPARABLE: dict[str, str] = {
     **dict.fromkeys(("empty", "empty_like", "empty_permuted", "empty_strided"), _UNINITIALIZED),
     **dict.fromkeys(("new_empty", "new_empty_strided"), _UNINITIALIZED),
     **dict.fromkeys(("resize_", "resize_as_"), _UNINITIALIZED),
-    "torch.ops.aten._efficient_attention_forward": "without dropout, its seed is never written",
+    **dict.fromkeys(
+        ("torch.ops.aten._efficient_attention_forward", "torch.ops.aten._flash_attention_forward"),
+        "without dropout, its seed is never written",
+    ),
 }
 
 # These raise an error in torch 2.11. Under a torch in which they run, they are judged as any other.
