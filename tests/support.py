@@ -118,8 +118,7 @@ def assert_kernels_are_right(results, variant):
             chosen = ptxas.choose(variant.stack.assemblers, [gpu], driver, triton)
             assert release(build["ptxas"]) == chosen.version
     assert results["nvcc_wrong"]["block_sums"] == 0
-    nvccs_ptxas = results.get("nvccs_ptxas", results["nvcc"])  # in 0.1.0 it was always its own
-    assert bool(results["nvcc_wrong"]["max_of_negated"]) == is_faulty(nvccs_ptxas)
+    assert bool(results["nvcc_wrong"]["max_of_negated"]) == is_faulty(results["nvccs_ptxas"])
 
 
 def write_files(folder, files):
