@@ -1,6 +1,7 @@
 """`build`, `run` and `certify` as an ordinary user, with that user's own Podman or Docker.
 
-The user is `nobody`. It gets its range of ids in a mount namespace, so the machine stays as it is.
+The user is `nobody`. It gets its range of ids, and a /dev/net/tun that is open to it as on a usual
+host, in a mount namespace. So the machine stays as it is.
 """
 
 import os
@@ -23,6 +24,8 @@ pytestmark = [
 DOCKERD = Path("/usr/share/docker.io/contrib/dockerd-rootless.sh")
 AS_NOBODY = """
 for name in subuid subgid; do mount --bind "$HOME/ids" /etc/$name; done
+mount -t tmpfs -o mode=755 tmpfs /dev/net
+mknod -m 666 /dev/net/tun c 10 200
 cd "$HOME/work"
 exec setpriv --reuid=65534 --regid=65534 --clear-groups "$@"
 """
@@ -45,8 +48,8 @@ class User:
 
 
 def skip_unless_installed(engine):
-    if engine == "docker" and not (DOCKERD.exists() and shutil.which("rootlesskit")):
-        pytest.skip("Debian's docker.io and rootlesskit are not both installed")
+    if engine == "docker" and not all(map(shutil.which, (DOCKERD, "rootlesskit", "slirp4netns"))):
+        pytest.skip("Debian's docker.io, rootlesskit and slirp4netns are not all installed")
     if engine == "podman":
         version = shutil.which("podman") and subprocess.getoutput("podman --version").split()[-1]
         if not version or int(version.split(".")[0]) < 5:
@@ -70,12 +73,10 @@ def user(request, big_files):
         if engine == "podman":
             stack.callback(user.run, "podman", "system", "migrate")  # ends its resident process
         else:
-            # Its default, a network of its own, needs a /dev/net/tun that is open to the user.
-            env = user.env | {"DOCKERD_ROOTLESS_ROOTLESSKIT_NET": "host"}
-            env["DOCKERD_ROOTLESS_ROOTLESSKIT_PORT_DRIVER"] = "none"
             start = [*user.become, DOCKERD, "--bridge=none", "--iptables=false"]
             start += ["--ip-forward=false", "--ip-masq=false"]
-            stack.enter_context(daemon(*start, log=(log := big_files / "dockerd.log"), env=env))
+            log = big_files / "dockerd.log"
+            stack.enter_context(daemon(*start, log=log, env=user.env))
             wait_for(lambda: not user.run("docker", "version", check=False).returncode, log)
         assert re.search(r"(?m)^ +rootless(: true)?$", user.run(engine, "info").stdout)
         user.run(*TORCHKILN, "build", "cu130")
