@@ -103,7 +103,7 @@ def ranks() -> dict[str, Any]:
             peak = max(peak, _memory_mb())
             time.sleep(0.5)
         assert job.stdout
-        lines = re.findall(r"\{.*?\}", job.stdout.read())
+        lines = [line for line in job.stdout if line.startswith("{")]
     if job.returncode:
         sys.exit(job.returncode)
     last: dict[str, Any] = max(map(json.loads, lines), key=lambda rank: rank["done_at"])
@@ -114,7 +114,9 @@ def main(kind: str, steps: str = "0") -> None:
     if kind == "rank" and len(os.sched_getaffinity(0)) < MANY_CORES:
         # The one thing that is faked: the cores of a large host, which a quota does not hide.
         vars(os)["sched_getaffinity"] = lambda _: set(range(MANY_CORES))
-    print(json.dumps(ranks() if kind == "ranks" else compile_and_run(kind, int(steps))), flush=True)
+    figures = ranks() if kind == "ranks" else compile_and_run(kind, int(steps))
+    # One write for the line and its end, since the ranks share their output.
+    print(json.dumps(figures) + "\n", end="", flush=True)
     if os.environ.get("END_AT_ONCE"):  # a run that need keep nothing skips torch's wait at exit
         os._exit(0)
 

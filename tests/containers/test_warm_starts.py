@@ -20,6 +20,12 @@ def figures(outcome):
 
 
 @pytest.mark.full(part="team")
+def test_the_benchmark_of_four_ranks_reports_the_figures_of_one(shell):
+    last = figures(shell("python /benchmarks/job.py ranks", binds=[BENCHMARKS]))
+    assert last["autograd_cache"] and last["peak_mb"] > 0
+
+
+@pytest.mark.full(part="team")
 def test_a_new_node_starts_warm_from_a_snapshot_and_writes_nothing(shell, tmp_path):
     def job(scratch, **env):
         env |= {"TORCHKILN_CACHE": "/nfs", "TORCHKILN_SNAPSHOTS": "on", "SLURM_TMPDIR": scratch}
